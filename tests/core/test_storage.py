@@ -1,0 +1,155 @@
+"""Mutation and aliasing."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tinygrad_edu import GradientError, Tensor, no_grad, optim
+
+
+def T(values):
+    return Tensor(values, requires_grad=True)
+
+
+def test_operands_and_indices_count_as_they_were_recorded():
+    x, scale, index, constant = T([1, 2, 3]), np.array([5.0, 7.0]), np.array([0, 1]), Tensor(2.0)
+    borrowed = constant.data
+    y = (x[index] * scale * constant).sum()
+    scale[:], index[:], borrowed[...] = 0, 2, 0
+    y.backward()
+    assert_array_equal(x.grad, [10, 14, 0])
+
+
+def test_the_constructor_and_the_readers_copy():
+    source = np.array([1.0, 2.0])
+    x = T(source)
+    source[:] = 0
+    x.numpy()[:] = 0
+    x.detach().data[:] = 0
+    assert_array_equal(x.data, [1, 2])
+
+
+def test_a_view_of_a_lent_tensor_is_not_disturbed():
+    c, w = Tensor([1.0, 2.0]), T([1, 1])
+    borrowed = c.data
+    y = (c.reshape(1, 2) * w).sum()
+    borrowed[:] = 0
+    y.backward()
+    assert_array_equal(w.grad, [1, 2])
+
+
+def through_data(w):
+    w.data += 1
+
+
+def through_no_grad(w):
+    with no_grad():
+        w += 1
+
+
+def through_a_step(w):
+    w.grad = 1.0
+    optim.SGD([w], lr=1).step()
+    w.grad = None
+
+
+@pytest.mark.parametrize("lent", [False, True])
+@pytest.mark.parametrize("change", [through_data, through_no_grad, through_a_step])
+def test_a_changed_leaf_is_named(change, lent):
+    w = T([3])
+    if lent:
+        assert w.data == 3
+    y = w * w
+    change(w)
+    with pytest.raises(GradientError, match="`w` has changed since `y` was computed"):
+        y.backward()
+    assert w.grad is None
+
+
+def test_a_changed_intermediate_is_named():
+    h = T([3]) * 2
+    h.data += 1
+    with pytest.raises(GradientError, match="`h` has changed"):
+        (h * h).backward()
+
+
+def test_reading_data_is_no_change():
+    w = T([3, np.nan])
+    y = w[0] * w[0]
+    assert w.data[0] == 3
+    y.backward()
+    assert_array_equal(w.grad, [6, 0])
+
+
+def test_both_hand_written_updates_keep_the_leaf():
+    w = original = T([1, 2])
+    (w * w).sum().backward()
+    with no_grad():
+        w -= 0.1 * w.grad
+    borrowed = w.data
+    w.data -= 0.1 * w.grad
+    with no_grad():
+        w *= 10
+    assert w is original and w.is_leaf and w.requires_grad
+    assert_allclose(borrowed, [6, 12])
+
+
+def test_everyday_habits():
+    p = Tensor([1, 2])
+    p.requires_grad = True
+    p.data[1] += 0.5
+    (p * p).sum().backward()
+    assert_array_equal(p.grad, [2, 5])
+    p.grad = 0.0
+    assert_array_equal(p.grad, [0, 0])
+    p.grad = None
+    assert p.grad is None
+    assert not no_grad()(lambda: p * 2)().requires_grad
+    with no_grad():
+        p[0] = 7
+        p[1] -= 0.5
+    assert_array_equal(p.data, [7, 2])
+
+
+def test_shapes_of_data_and_grad_are_kept():
+    p = T([1, 2])
+    with pytest.raises(ValueError, match="shape"):
+        p.grad = np.ones(3)
+    with pytest.raises(ValueError, match="shape"):
+        p.data = np.ones(3)
+    with no_grad(), pytest.raises(ValueError, match="shape"):
+        p += np.ones((2, 2))
+
+
+@pytest.mark.parametrize("start", [0, Tensor(0.0)])
+def test_a_running_total_keeps_the_graph(start):
+    x, total = T(2), start
+    for _ in range(3):
+        total += x * x
+    total.backward()
+    assert x.grad == 12
+
+
+def test_writing_into_a_graph_points_to_where():
+    x = T([1, 2])
+    for target, value in [(x, 1), (x * 2, 1), (Tensor([0.0, 0.0]), x[0])]:
+        with pytest.raises(GradientError, match="where"):
+            target[0] = value
+    with pytest.raises(GradientError, match="no_grad"):
+        x += 1
+
+
+def test_a_write_to_a_slice_is_not_lost():
+    w = Tensor(np.zeros((2, 2)))
+    with pytest.raises(GradientError, match=r"w\[i, j\]"):
+        w[0][1] = 5
+
+
+def test_leaves_own_their_gradients():
+    a, b = T([[1, 2]]), T([[3, 4]])
+    y = (a.reshape(-1) + b.reshape(-1)).sum()
+    y.backward()
+    y.backward()
+    a.grad += 1
+    assert_array_equal(a.grad, [[3, 3]])
+    assert_array_equal(b.grad, [[2, 2]])

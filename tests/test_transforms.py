@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import scipy.optimize
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tinygrad_edu as tg
+from tinygrad_edu import GradientError, Tensor, grad, no_grad
+
+X = np.array([0.3, -1.2, 2.0])
+
+
+def test_nested_variables_are_not_confused():
+    assert grad(lambda x: x * grad(lambda y: x + y)(x))(1.0) == 1
+    assert grad(lambda x: grad(lambda y: x * y)(2.0))(3.0) == 1
+    assert grad(lambda x: grad(lambda y: x * y)(x))(3.0) == 1
+
+
+def test_any_order():
+    f = tg.sin
+    for expected in np.cos(0.5), -np.sin(0.5), -np.cos(0.5), np.sin(0.5), np.cos(0.5):
+        f = grad(f)
+        assert_allclose(f(0.5), expected)
+
+
+def test_a_gradient_inside_a_loss_keeps_the_graph():
+    w = Tensor(3.0, requires_grad=True)
+    slope = grad(lambda x: w * x**2)(2.0)  # 4w
+    assert w.grad is None
+    (slope**2).backward()
+    assert w.grad == 96
+
+
+def test_arrays_come_back_unless_the_caller_may_differentiate_them():
+    w = Tensor(X, requires_grad=True)
+    f = grad(lambda x: (x * x).sum())
+    assert isinstance(f(w), Tensor)
+    with no_grad():
+        results = [f(w), f(X), f(Tensor(X))]
+    for result in [*results, f(X)]:
+        assert type(result) is np.ndarray and result.flags.writeable
+        assert_array_equal(result, 2 * X)
+
+
+def test_argnums_and_keywords():
+    def f(a, b, scale=1):
+        return scale * a * b**2
+
+    assert grad(f, (0, 1))(2.0, 3.0, scale=10) == (90, 120)
+    assert grad(f, -1)(2, 3) == 12
+    assert tg.hessian(f, (0, 1))(2.0, 3.0) == ((0, 6), (6, 4))
+    with pytest.raises(TypeError, match="argnums=2"):
+        grad(f, 2)(2.0, 3.0)
+
+
+def test_an_unused_argument_has_gradient_zero():
+    assert_array_equal(grad(lambda x: 1.0)(X), np.zeros(3))
+    assert_array_equal(tg.hessian(tg.sum)(X), np.zeros((3, 3)))
+    assert_array_equal(tg.jvp(lambda x: np.ones(2), X, X)[1], np.zeros(2))
+
+
+def test_jacobian_jvp_and_vjp_agree_with_the_formula():
+    def f(x):
+        return np.exp(x) - np.exp(x).mean()
+
+    expected = np.diag(np.exp(X)) - np.exp(X) / 3
+    v = np.array([1.0, 2.0, -1.0])
+    assert_allclose(tg.jacobian(f)(X), expected)
+    value, tangent = tg.jvp(f, X, v)
+    assert_allclose(value, f(X))
+    assert_allclose(tangent, expected @ v)
+    assert_allclose(tg.vjp(f, X)[1](v), v @ expected)
+
+
+def test_the_transforms_nest():
+    def f(x):
+        return (x**4).sum()
+
+    assert_allclose(tg.jvp(grad(f), X, X)[1], 12 * X**3)
+    assert_allclose(grad(lambda x: tg.jvp(f, x, x)[1])(X), 16 * X**3)
+    assert_allclose(grad(lambda v: tg.jvp(f, X, v)[1])(X), 4 * X**3)
+    assert_allclose(grad(lambda v: tg.vjp(tg.sin, X)[1](v).sum())(X), np.cos(X))
+    assert_allclose(grad(lambda x: tg.hessian(f)(x).sum())(X), 24 * X)
+    assert tg.jacobian(tg.hessian(f))(X).shape == (3, 3, 3)
+
+
+def test_float32():
+    x = X.astype(np.float32)
+    results = [grad(tg.sum)(x), tg.hessian(tg.logsumexp)(x), *tg.jvp(tg.tanh, x, X)]
+    assert {result.dtype for result in results} == {np.dtype(np.float32)}
+
+
+def test_scipy_minimises():
+    def rosenbrock(x):
+        return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+    result = scipy.optimize.minimize(tg.value_and_grad(rosenbrock), np.zeros(4), jac=True)
+    assert_allclose(result.x, 1, atol=1e-5)
+    assert_allclose(tg.hessian(rosenbrock)(X), scipy.optimize.rosen_hess(X))
+
+
+def test_bad_calls():
+    with pytest.raises(GradientError, match="needs a scalar"):
+        grad(tg.sin)(X)
+    with pytest.raises(TypeError, match="NoneType"):
+        grad(lambda x: None)(X)
+    with pytest.raises(TypeError, match="tuple"):
+        grad(lambda x: (x, x))(1.0)
+    with pytest.raises(ValueError, match="shape"):
+        tg.jvp(tg.sin, X, np.ones(2))

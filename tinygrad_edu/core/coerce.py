@@ -1,0 +1,76 @@
+"""Turn what users pass into arrays that nobody else can write to."""
+
+import copy
+import numbers
+from typing import Any
+
+import numpy as np
+
+from ..ops.op import Op, Recorder
+
+# Python numbers are left as they are, so that NumPy treats them as weak: float32 * 0.5 is float32.
+PYTHON_NUMBERS = (float, int, bool)
+
+
+def snapshot(data: Any, dtype: Any = None) -> Any:
+    """A read-only copy of `data`, as real numbers. A tracer stands for one."""
+    if isinstance(data, Recorder):
+        return data.astype(dtype or data.dtype)  # type: ignore[attr-defined]
+    array: Any = np.array(data) if type(data) is np.ndarray else _convert(data)
+    if array.dtype.kind not in "fiub":
+        array = _objects_to_floats(array)
+    if dtype is not None:
+        array = array.astype(real_dtype(dtype), copy=False)
+    return freeze(array)
+
+
+def freeze(value: Any) -> Any:
+    """Make an array read-only, so that a stray write is an error and not a wrong gradient."""
+    if type(value) is np.ndarray:
+        value.setflags(False)  # type: ignore[call-arg]  # write=False, at a third of the cost
+    return value
+
+
+def writable(values: Any, dtype: Any = None) -> Any:
+    """A copy that is the caller's own."""
+    return snapshot(values, dtype) if isinstance(values, Recorder) else np.array(values, dtype)
+
+
+def real_dtype(dtype: Any) -> np.dtype[Any]:
+    checked: np.dtype[Any] = np.dtype(dtype)
+    if checked.kind not in "fiub":
+        raise TypeError(f"a Tensor holds real numbers, not {checked}; use a float dtype")
+    return checked
+
+
+def snapshot_params(op: Op, params: dict[str, Any]) -> dict[str, Any]:
+    """An op's keywords, safe from later changes."""
+    for key, value in params.items():
+        if isinstance(value, np.ndarray | list | dict):
+            params[key] = copy.deepcopy(value)
+        elif getattr(value, "requires_grad", False):
+            raise TypeError(
+                f"{op.name} got a Tensor as the keyword {key}=, where it would get no gradient; "
+                "pass it by position and give the op a rule for it"
+            )
+    return params
+
+
+def _convert(data: Any) -> Any:
+    if hasattr(data, "recordmask"):  # without importing numpy.ma, which is slow
+        raise TypeError("a Tensor would ignore the mask of a masked array; use array.filled(value)")
+    try:
+        return np.array(data)
+    except ValueError as error:
+        raise ValueError(f"a Tensor needs rows of equal length; pad them ({error})") from None
+
+
+def _objects_to_floats(array: Any) -> Any:
+    """Such an array comes from a pandas frame that mixes floats with booleans."""
+    for item in array.flat:
+        if not isinstance(item, numbers.Real | np.bool_):
+            raise TypeError(
+                f"a Tensor holds real numbers, not {type(item).__name__} such as {item!r}; "
+                "encode text as numbers, fill in missing values and split complex numbers first"
+            )
+    return array.astype(np.float64)

@@ -1,0 +1,59 @@
+"""Errors that give our spelling of what PyTorch or NumPy spell differently."""
+
+from collections.abc import Collection
+from typing import Any, NoReturn
+
+_KEYWORDS = {
+    "dim": "axis=",
+    "keepdim": "keepdims=",
+    "unbiased": "ddof=1",
+    "correction": "ddof=",
+    "a_min": "min=",
+    "a_max": "max=",
+    "newshape": "shape=",
+    "dtype": ".astype(dtype) first",
+    "out": "y = f(x), and for an array on the left, a = a + x",
+}
+
+METHODS = {
+    "view": "x.reshape(shape)",
+    "unsqueeze": "x.expand_dims(axis)",
+    "permute": "x.transpose(axes)",
+    "expand": "x.broadcast_to(shape)",
+    "t": "x.T",
+    "clamp": "x.clip(low, high)",
+    "pow": "x ** y",
+    "mm": "x @ y",
+    "clone": "x.copy()",
+    "dim": "x.ndim",
+    "numel": "x.size",
+    "nelement": "x.size",
+    "float": "x.astype(np.float32)",
+    "double": "x.astype(np.float64)",
+    "long": "x.astype(np.int64)",
+    "to": "x.astype(dtype)",
+    "requires_grad_": "x.requires_grad = True",
+}
+
+
+def unknown_keyword(function: str, keywords: Collection[str]) -> TypeError:
+    given = " or ".join(f"{keyword}=" for keyword in sorted(keywords))
+    ours = " and ".join(_KEYWORDS[key] for key in sorted(keywords) if key in _KEYWORDS)
+    return TypeError(
+        f"{function} on a Tensor takes no {given}" + (f"; write {ours}" if ours else "")
+    )
+
+
+def unsupported(function: str) -> TypeError:
+    return TypeError(
+        f"{function} has no rule for Tensors. Compose it from the ops that do, define it with "
+        "tg.Op, or call it on x.numpy() if you need no gradient through it."
+    )
+
+
+def foreign_method(name: str) -> property:
+    # A property, because a class with __getattr__ is slower at reading every other attribute.
+    def refuse(self: Any) -> NoReturn:
+        raise AttributeError(f"a Tensor has no .{name}; write {METHODS[name]}")
+
+    return property(refuse)

@@ -1,0 +1,32 @@
+"""Piecewise-constant ops. Their slope is zero, so their results stay outside the graph."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .op import Op
+
+_FUNCTIONS: list[Callable[..., Any]] = [
+    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+    *(np.bitwise_and, np.bitwise_or, np.invert, np.logical_and, np.logical_or, np.logical_not),
+    *(np.sign, np.floor, np.ceil, np.rint, np.round, np.isnan, np.isinf, np.isfinite),
+    *(np.argmax, np.argmin, np.argsort, np.nonzero, np.count_nonzero, np.all, np.any),
+    *(np.isclose, np.allclose, np.array_equal, np.zeros_like, np.ones_like),
+]
+PREDICATES = {function: Op(function.__name__, function, vjps=None) for function in _FUNCTIONS}
+
+
+def _all_finite(x: Any) -> bool:
+    finite = np.isfinite(x)
+    return bool(np.count_nonzero(finite) == finite.size)  # half the time of finite.all()
+
+
+def _all_between(x: Any, low: float, high: float) -> bool:
+    inside = (x >= low) & (x <= high)
+    return bool(np.count_nonzero(inside) == np.size(x))
+
+
+# The safety checks are ops too, so that a compiled step makes the same checks as a plain one.
+all_finite = Op("all_finite", _all_finite, vjps=None)
+all_between = Op("all_between", _all_between, vjps=None)

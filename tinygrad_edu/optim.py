@@ -1,0 +1,222 @@
+"""Optimizers, with PyTorch's argument names and maths."""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .core.blame import GradientError, describe
+from .core.storage import values_of
+from .core.tensor import Tensor
+from .ops.predicates import all_finite
+
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
+
+State = dict[str, Any]
+
+
+class Optimizer:
+    """Subclasses say what state a parameter starts with, and how one step changes both."""
+
+    settings: tuple[str, ...] = ("lr",)  # the attributes that state_dict saves
+
+    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("an optimizer takes a list of tensors; write [w]")
+        given = list(params)
+        if not given:
+            raise ValueError("there are no parameters; create them with requires_grad=True")
+        for p in given:
+            if not isinstance(p, Tensor):
+                raise TypeError(f"parameters must be Tensors, not {type(p).__name__}")
+            if not p.is_leaf:
+                raise ValueError(
+                    f"{describe(p)} is not a leaf, so it gets no .grad. Do the arithmetic first: "
+                    "Tensor(values * 0.1, requires_grad=True)."
+                )
+        self.params = list(dict.fromkeys(given))  # a shared parameter takes one step, not two
+        self.lr = lr
+        self.state = [self.initial_state(p) for p in self.params]
+
+    @property
+    def lr(self) -> float:
+        """The learning rate, which may be set at any time."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        self._lr = _setting("lr", lr)
+
+    def initial_state(self, p: Tensor) -> State:
+        return {}
+
+    def update(self, value: Any, grad: Any, state: State) -> tuple[Any, State]:
+        """A parameter's next value and state, computed without changing the present ones."""
+        raise NotImplementedError
+
+    def zero_grad(self) -> None:
+        for p in self.params:
+            p._grad = None
+
+    @np.errstate(all="ignore")
+    def step(self) -> None:
+        """Update every parameter that has a gradient or, on an error, none."""
+        updates = []
+        for i, p in enumerate(self.params):
+            if p._grad is not None:
+                value, state = self.update(values_of(p), p._grad, self.state[i])
+                if not all_finite(value) or not all(map(all_finite, self.may_overflow(state))):
+                    raise _bad_step(p)
+                updates.append((i, value, state))
+        for i, value, state in updates:
+            self.params[i]._assign(value)
+            self.state[i] = state
+
+    def may_overflow(self, state: State) -> Iterable[Any]:
+        """The state that can become infinite while the parameter stays finite."""
+        return state.values()
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the settings and of each parameter's state."""
+        settings = {name: getattr(self, name) for name in self.settings}
+        return copy.deepcopy({"settings": settings, "state": self.state})
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Take what `state_dict` gave: all of it or, on an error, none."""
+        if set(saved.get("settings", ())) != set(self.settings):
+            raise ValueError(f"this is not a state_dict of {type(self).__name__}")
+        if len(saved["state"]) != len(self.params):
+            raise ValueError(f"{len(saved['state'])} parameters were saved, not {len(self.params)}")
+        loaded = []
+        for p, state in zip(self.params, saved["state"], strict=True):
+            fresh = self.initial_state(p)
+            if _layout(state) != _layout(fresh):
+                raise ValueError(f"{describe(p)} needs {_layout(fresh)}, not {_layout(state)}")
+            loaded.append({key: _like(value, state[key]) for key, value in fresh.items()})
+        checked = copy.copy(self)
+        for name in self.settings:
+            setattr(checked, name, saved["settings"][name])
+        vars(self).update(vars(checked), state=loaded)
+
+
+class SGD(Optimizer):
+    """Step against the gradient or, with momentum, against a fading sum of past gradients."""
+
+    settings = ("lr", "momentum", "weight_decay", "nesterov")
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        momentum: float = 0.0,
+        *,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+    ) -> None:
+        self.momentum = _setting("momentum", momentum)
+        self.weight_decay = _setting("weight_decay", weight_decay)
+        self.nesterov = nesterov
+        super().__init__(params, lr)
+
+    def initial_state(self, p: Tensor) -> State:
+        return {"velocity": np.zeros(p.shape, p.dtype)}
+
+    def update(self, value: Any, grad: Any, state: State) -> tuple[Any, State]:
+        if self.weight_decay:
+            grad = grad + self.weight_decay * value
+        if self.momentum:
+            velocity = self.momentum * state["velocity"] + grad
+            grad = grad + self.momentum * velocity if self.nesterov else velocity
+            state = {"velocity": velocity}
+        return value - self.lr * grad, state
+
+    def may_overflow(self, state: State) -> Iterable[Any]:
+        return ()
+
+
+class Adam(Optimizer):
+    """Step against the mean gradient, in units of the gradient's root mean square."""
+
+    settings = ("lr", "betas", "eps", "weight_decay")
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        beta1, beta2 = betas
+        self.betas = _setting("betas[0]", beta1, below=1), _setting("betas[1]", beta2, below=1)
+        self.eps = _setting("eps", eps)
+        self.weight_decay = _setting("weight_decay", weight_decay)
+        super().__init__(params, lr)
+
+    def initial_state(self, p: Tensor) -> State:
+        return {"step": 0, "m": np.zeros(p.shape, p.dtype), "v": np.zeros(p.shape, p.dtype)}
+
+    def decay(self, value: Any, grad: Any) -> tuple[Any, Any]:
+        return value, grad + self.weight_decay * value
+
+    def update(self, value: Any, grad: Any, state: State) -> tuple[Any, State]:
+        if self.weight_decay:
+            value, grad = self.decay(value, grad)
+        beta1, beta2 = self.betas
+        step = state["step"] + 1
+        m = beta1 * state["m"] + (1 - beta1) * grad
+        v = beta2 * state["v"] + (1 - beta2) * grad * grad
+        # m and v start at 0, so they are too small by 1 - beta**step. The usual formula,
+        # lr * (m / c1) / (sqrt(v / c2) + eps), is arranged here to correct scalars, not arrays.
+        c1, root_c2 = 1 - beta1**step, (1 - beta2**step) ** 0.5
+        value = value - self.lr * root_c2 / c1 * m / (np.sqrt(v) + self.eps * root_c2)
+        return value, {"step": step, "m": m, "v": v}
+
+    def may_overflow(self, state: State) -> Iterable[Any]:
+        return (state["v"],)
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly, and stays out of m and v."""
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay)
+
+    def decay(self, value: Any, grad: Any) -> tuple[Any, Any]:
+        return value * (1 - self.lr * self.weight_decay), grad
+
+
+def _setting(name: str, value: float, below: float = math.inf) -> float:
+    if not 0 <= value < below:
+        raise ValueError(f"{name} must be at least 0 and below {below}, not {value}")
+    return float(value)  # a NumPy float64 would widen float32 parameters
+
+
+def _layout(state: State) -> dict[str, tuple[int, ...]]:
+    return {key: np.shape(value) for key, value in state.items()}
+
+
+def _like(model: Any, value: Any) -> Any:
+    return np.array(value, model.dtype) if isinstance(model, np.ndarray) else type(model)(value)
+
+
+def _bad_step(p: Tensor) -> GradientError:
+    if not all_finite(p.grad):
+        cause = "its gradient is not finite. tinygrad_edu.study.explain(loss) shows where from"
+    elif not all_finite(values_of(p)):
+        cause = "it is not finite itself. Start it from finite values"
+    else:
+        cause = (
+            f"the step overflows, with a gradient of up to {np.abs(p.grad).max():g}. "
+            "Scale the inputs or the loss down, or lower the learning rate"
+        )
+    return GradientError(f"no step was taken, because of {describe(p)}: {cause}.")
