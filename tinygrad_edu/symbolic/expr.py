@@ -63,7 +63,7 @@ class Symbol(ArrayMethods):
         self.expr = expr
 
     @property
-    def out(self) -> Any:  # type: ignore[override]
+    def out(self) -> Any:
         return np.asarray(self.expr.value)
 
     def _apply(self, op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Any:
