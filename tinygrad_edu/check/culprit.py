@@ -1,0 +1,125 @@
+"""Which op is to blame for a wrong gradient? Check each rule alone, at the values that it saw."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..core.blame import describe_site
+from ..core.graph import Flow
+from ..core.tensor import Tensor
+from ..ops.elementwise import where
+from .formulas import argument_names
+from .recorded import Recorded, RuleFailed
+from .report import Report
+
+VISITS = 20  # to one rule from one line of code: a long loop need not be checked at every turn
+
+
+def explain(report: Report, levels: list[Recorded]) -> Report:
+    """Add the cause to the report on `levels[-1]`, the last of a function and its derivatives."""
+    flows = _towards(levels[-1], report)
+    # A higher derivative may also be spoilt by a rule whose value is right, but not its graph.
+    suspects = [(flow, 1) for flow in _some(flows)]
+    if len(levels) > 1:
+        suspects += [(flow, len(levels)) for flow in _some(levels[0].flows())]
+    for flow, order in suspects:
+        alone = _check_alone(flow.node, flow.position, order)
+        if alone.verdict == "wrong":
+            return _name_rule(report, flow, order, alone)
+    return _blame_graph(report, flows)
+
+
+def accuse(report: Report, node: Any, position: int | None, *notes: str) -> Report:
+    return replace(
+        report,
+        diagnosis=(*report.diagnosis, *notes),
+        op=node.op.name,
+        argument=position,
+        site=describe_site(node.site),
+    )
+
+
+def rule_of(node: Any, position: int) -> str:
+    return f"rule of {node.op.name} for argument {position}, used at {describe_site(node.site)},"
+
+
+def _towards(function: Recorded, report: Report) -> list[Flow]:
+    """The flows that end at the leaf with the wrong gradient, from that leaf onwards."""
+    leaves = [function.leaves[report.worst.name]] if report.worst else function.leaves.values()
+    reached: set[Any] = set(leaves)
+    flows = []
+    for flow in reversed(function.flows()):
+        if flow.node.inputs[flow.position] in reached:
+            reached.add(flow.node)
+            flows.append(flow)
+    return flows
+
+
+def _some(flows: list[Flow]) -> Iterator[Flow]:
+    visits: Counter[object] = Counter()
+    for flow in flows:
+        key = flow.node.op, flow.position, flow.node.site
+        visits[key] += 1
+        if visits[key] <= VISITS:
+            yield flow
+
+
+def _check_alone(node: Any, position: int, order: int) -> Report:
+    inputs = list(node.operands)
+    varied = [position] if order == 1 else [i for i, _ in node.parents]
+    for i in varied:
+        inputs[i] = Tensor(inputs[i], requires_grad=True)
+    names = argument_names(node.op.vjps[position], 2 + len(inputs))[2:]
+    finite = np.isfinite(node.out)  # the others were not selected, or the result would show it
+
+    def call() -> Any:
+        out = node.op(*inputs, **node.params)
+        return out if finite.all() else where(finite, out, 0)
+
+    function = Recorded(call, {names[i]: inputs[i] for i in varied})
+    try:
+        for level in range(1, order):
+            wrt = [inputs[position]] if level == 1 else list(function.leaves.values())
+            function = function.derivative(wrt)
+        return function.judge()
+    except RuleFailed as failure:
+        return Report("wrong", f"it fails: {failure.__cause__}")
+
+
+def _name_rule(report: Report, flow: Flow, order: int, alone: Report) -> Report:
+    notes = [f"The {rule_of(flow.node, flow.position)} is wrong.", *alone.diagnosis]
+    if order > 1:
+        notes[1:] = ["Its value is right, but not its derivative: does it leave the graph?"]
+    elif alone.worst and not np.isfinite(alone.worst.claimed):
+        notes[0] = notes[0].replace("is wrong", "is not finite here")
+    return accuse(replace(report, diagnosis=()), flow.node, flow.position, *notes)
+
+
+def _blame_graph(report: Report, flows: list[Flow]) -> Report:
+    for flow in flows:
+        node: Any = flow.node
+        if np.isfinite(flow.upstream).all() and not np.isfinite(flow.local).all():
+            note = f"The {rule_of(node, flow.position)} meets an infinite slope or an overflow."
+            return accuse(report, node, flow.position, note)
+    for flow in flows:
+        if _on_kink(node := flow.node):
+            note = (
+                f"Every rule is right, but {node.op.name} at {describe_site(node.site)} is on a "
+                "kink, where the chain rule need not hold. Check at a point close by."
+            )
+            return accuse(report, node, None, note)
+    notes = [
+        "Every rule is right, so the graph is probably cut: look for .data, .numpy(), .item(), "
+        ".detach() or no_grad()."
+    ]
+    if any(flow.node.op is where for flow in flows):
+        notes.append("Or a condition of `where` changes at this very point.")
+    return replace(report, diagnosis=(*report.diagnosis, *notes))
+
+
+def _on_kink(node: Any) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(node.op.kink and np.any(node.op.kink(*node.operands, **node.params) == 0))

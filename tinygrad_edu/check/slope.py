@@ -1,0 +1,209 @@
+"""The slope of a function of one number at 0, with its error.
+
+A difference quotient is spoilt by rounding when the step is small and by curvature when it is
+large. No one step suits every function, so `sweep` walks from the smallest step that moves the
+input up to where the error starts to grow, and keeps the best that it met on the way.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+EPS = float(np.finfo(np.float64).eps)
+RATIO = 2.2913  # between steps; not a round number, so that they cannot all land on one period
+WINDOW = 5  # steps in one extrapolation
+SAFETY = 10  # a claim is wrong only if it is this many estimated errors away
+
+
+class Line(Protocol):
+    """t ↦ f(x + t·direction) − f(x), or NaN outside the domain of f."""
+
+    size: float  # |x|, in the units of t
+
+    def __call__(self, t: float) -> float: ...
+
+    def rounding(self) -> float:
+        """The spacing of floats at f(x): no change smaller than this can be seen."""
+
+
+@dataclass(frozen=True)
+class Slope:
+    """What was measured. `low` and `high` differ only on a kink: they are the one-sided slopes."""
+
+    low: float
+    high: float
+    error: float  # the likely error of either
+    doubt: float  # a safe bound on that error
+    nearby: float = 0.0  # the steepest chord within reach of x: a scale for a slope of zero
+    span: float = 0.0  # the largest change of f at any step
+
+    @property
+    def value(self) -> float:
+        return self.low / 2 + self.high / 2
+
+    def gap(self, claimed: float) -> float:
+        """How far a claimed slope is from the measured ones."""
+        return max(self.low - claimed, claimed - self.high, 0.0)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """The best estimate from one side of x, or from both at once."""
+
+    value: float = np.nan
+    error: float = np.inf
+    step: float = 0.0
+    trouble: float = 0.0  # the step at which the error began to grow, or 0 if it never did
+
+    def agrees_with(self, other: "_Fit") -> bool:
+        return not abs(self.value - other.value) > SAFETY * (self.error + other.error)
+
+
+def glance(line: Line, step: float) -> Slope:
+    """A cheap estimate from two central differences. It can confirm a claim, but not refute one."""
+    near, far = (_snap(h, line.size) for h in (step, RATIO * step))
+    fine, coarse = ((line(h) - line(-h)) / (2 * h) for h in (near, far))
+    value = fine + (fine - coarse) / (RATIO**2 - 1)  # Richardson: cancels the h² term
+    error = abs(fine - coarse) + line.rounding() / near
+    return Slope(value, value, error, SAFETY * error)
+
+
+def steps_for(size: float) -> Floats:
+    """From the spacing of floats at x to far beyond both |x| and 1: f may vary on either scale."""
+    smallest = max(2 * EPS * size, 1e-320) if size else 1e-30
+    largest = min(1000 * max(size, 1.0), 1e307)
+    steps = np.exp(np.arange(np.log(smallest), np.log(largest), np.log(RATIO)))
+    return np.array([_snap(step, size) for step in steps])
+
+
+def sweep(line: Line, claimed: float) -> Slope:
+    """The slope of `line` at 0. `claimed` only helps to tell flatness from rounding."""
+    steps = steps_for(line.size)
+    ahead, behind = (np.array([line(side * h) for h in steps]) for side in (1, -1))
+    reach = max(line.size, 1.0)
+    change = np.nan_to_num(np.fmax(abs(ahead), abs(behind)), posinf=0.0)
+    near, span = float(change[steps <= 2.5 * reach].max()), float(change.max())
+
+    noise = line.rounding()
+    if not change[:8].any():  # flat here: by design, or because a term rounds away?
+        first = int(np.argmax(change > 0))
+        stair = _first_change(line, steps[first] if abs(ahead[first]) > 0 else -steps[first])
+        if stair <= 1e-12 * span:
+            noise = max(noise, stair)
+        if 0 < abs(claimed) < min(SAFETY * EPS, 1e-6 * near or np.inf) / reach:
+            noise = max(noise, EPS)  # as log(1 + exp(−100)) loses its slope in the 1
+    for _ in range(8):
+        right = _fit(steps, ahead, noise, line.size, power=1)
+        left = _fit(steps, -behind, noise, line.size, power=1)
+        central = _fit(steps, (ahead - behind) / 2, noise / 2, line.size, power=2)
+        slope = replace(_combine(left, right, central, reach), nearby=near / reach, span=span)
+
+        # Rounding inside f, as in (1e8 + x) − 1e8, makes a staircase whose treads have a clean but
+        # false slope. If jumps are what ended the walk, count them as noise and walk on.
+        sides = [(side, fit) for side, fit in ((1, right), (-1, left)) if fit.error < np.inf]
+        jumps = [max(_jump(line, side, fit, noise, way) for way in (1, -1)) for side, fit in sides]
+        tiny = [jump for jump in jumps if 0 < jump <= 1e-12 * span]
+        close = all(fit.trouble < max(1.0, 1e-4 * line.size) for _, fit in sides)
+        stair = min(jumps, default=0.0) if close else 0.0
+        if stair > 1e-4 * near and slope.gap(claimed) <= slope.doubt:
+            stair = 0.0  # steps this high may well be meant, as in floor(100·x)
+        if not (stair or tiny):
+            break
+        noise = stair or min(tiny)
+
+    # If f leaps about from one float to the next, as sin(1e15·x) does, nothing can be measured.
+    wild = change[:8].max() > max(1e-3 * near, 1e9 * line.rounding())
+    steady = any(fit.error < 1e-3 * abs(fit.value) or fit.value == 0 for fit in (left, right))
+    return replace(slope, error=np.inf, doubt=np.inf) if wild and not steady else slope
+
+
+def _snap(step: float, size: float) -> float:
+    """Round a step so that x + step is exact."""
+    return (size + step) - size
+
+
+def _fit(steps: Floats, changes: Floats, noise: float, size: float, power: int) -> _Fit:
+    """Extrapolate each run of neighbouring quotients to step 0, and choose the best run.
+
+    The error of a quotient is a series in step**power: 1 if one-sided, 2 if central.
+    """
+    values = changes / steps
+    for order in range(1, WINDOW):  # Neville's scheme, on all runs at once
+        shrink = (steps[order:] / steps[:-order]) ** power - 1
+        correction = (values[:-1] - values[1:]) / shrink
+        values = values[:-1] + correction
+    first, last = steps[: len(values)], steps[WINDOW - 1 :]
+    unexplained = np.fmax(abs(correction), abs(np.diff(values, prepend=values[0])) / RATIO) * first
+    # What f does unexplained at one step, it also does within every larger step.
+    floor = noise + EPS * abs(changes[: len(values)])
+    seen = np.maximum.accumulate(np.maximum(unexplained, floor))
+    errors = np.where(np.isfinite(values), seen / first, np.inf)
+
+    best = _Fit()
+    for k in range(4, len(values)):  # the first runs only sample the noise
+        if errors[k] > SAFETY * best.error or not np.isfinite(values[k]):
+            return replace(best, trouble=float(last[k]))
+        # A long step strides over detail, so it counts only if f clearly rises or falls along it.
+        short = first[k] <= max(1.0, 1e-8 * size)
+        if errors[k] <= best.error and (short or abs(values[k]) > 1000 * errors[k]):
+            best = _Fit(float(values[k]), float(errors[k]), float(first[k]))
+    return best
+
+
+def _combine(left: _Fit, right: _Fit, central: _Fit, reach: float) -> Slope:
+    dissent = 0.0
+    if left.agrees_with(right):  # no kink, so take the sharpest estimate
+        fits = [left, right]
+        if central.agrees_with(left) and central.agrees_with(right):
+            fits.append(central)
+        left = right = best = min(fits, key=lambda fit: fit.error)
+        for fit in fits:  # but one from a much finer step may have seen what it strode over
+            apart = abs(fit.value - best.value)
+            if 100 * fit.step < best.step and apart > 2 * fit.error:
+                dissent = max(dissent, 2 * apart)
+    error = max(left.error, right.error)
+    # Detail finer than the step can hide below the rounding, so trust long steps less: beyond the
+    # scale of x, or, if no slope shows at all, beyond a thousandth of it.
+    shows = max(abs(left.value), abs(right.value)) > 1000 * error
+    overreach = max(1.0, max(left.step, right.step) / (reach if shows else 1e-3 * reach))
+    low, high = sorted((left.value, right.value))
+    return Slope(low, high, error, max(SAFETY * error * overreach, dissent))
+
+
+def _first_change(line: Line, end: float) -> float:
+    """How much f changes at the first place on the way to `end` where it changes at all."""
+    start = 0.0
+    for _ in range(50):
+        middle = (start + end) / 2
+        start, end = (start, middle) if line(middle) else (middle, end)
+    return abs(line(end))
+
+
+def _jump(line: Line, side: int, fit: _Fit, noise: float, way: int) -> float:
+    """The height of a jump up (or, if `way` is −1, down) that may have ended a walk, or 0.
+
+    Zoom in on the roughest piece, again and again. Curves and kinks flatten out; a jump stays.
+    """
+    if not fit.trouble:
+        return 0.0
+    start, end, heights = 0.0, side * fit.trouble, []
+    for _ in range(4):
+        points = np.linspace(start, end, len(_ROUGHNESS) + 1)
+        changes = np.array([line(t) for t in points])
+        rough = way * _ROUGHNESS @ np.diff(changes)
+        worst = int(np.argmax(rough))
+        expected = noise + 2 * EPS * (abs(changes).max() + abs(fit.value) * line.size)
+        if not 2 * expected < rough[worst] < np.inf:
+            return 0.0
+        heights.append(float(rough[worst]))
+        start, end = points[worst], points[worst + 1]
+    return heights[-1] if heights[-1] > 0.3 * heights[-2] else 0.0
+
+
+# Subtracts from 16 equally spaced values the parabola that fits them best.
+_PARABOLAS = np.vander(np.linspace(-1, 1, 16), 3)
+_ROUGHNESS = np.eye(16) - _PARABOLAS @ np.linalg.pinv(_PARABOLAS)
