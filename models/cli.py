@@ -1,0 +1,121 @@
+"""The `tinygrad-edu` command."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from models.console import InputError
+from models.tabular import fit, load
+from models.tabular.report import print_report, save_figures
+from models.tutorials import admissions, applicants, infection, overfitting
+
+
+def run_command(args: argparse.Namespace) -> None:
+    if args.data and args.name not in (None, "admissions"):
+        raise InputError("--data is for admissions. For any other table, use `tinygrad-edu fit`.")
+    real = (
+        applicants.read(args.data, args.encoding) if args.data else None
+    )  # a bad file fails first
+    tutorials: dict[str, Callable[[Path], None]] = {
+        "infection": infection.run,
+        "overfitting": overfitting.run,
+        "admissions": partial(admissions.run, real=real),
+    }
+    args.out.mkdir(parents=True, exist_ok=True)
+    for name in [args.name] if args.name else tutorials:
+        tutorials[name](args.out)
+        print(f"Figures: {args.out / name}*\n")
+
+
+def fit_command(args: argparse.Namespace) -> None:
+    args.out.mkdir(parents=True, exist_ok=True)  # fail before the training, not after it
+    result = fit(
+        args.file,
+        args.target,
+        hidden=args.hidden,
+        folds=args.folds,
+        categorical=args.categorical,
+        numeric=args.numeric,
+        drop=args.drop,
+        seed=args.seed,
+        encoding=args.encoding,
+    )
+    save_figures(result, args.out)
+    result.classifier.save(args.out / "model.npz")
+    print_report(result)
+    print(f"Saved {args.out / 'model.npz'}, with learning curves, a confusion matrix and ROC.")
+
+
+def predict_command(args: argparse.Namespace) -> None:
+    prediction = load(args.model).predict(args.file, args.encoding)
+    for note in prediction.notes:
+        print(note, file=sys.stderr)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # the CSV is the same in every locale
+    prediction.write_csv(sys.stdout)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tinygrad-edu", description="Example models, trained by a small autograd."
+    )
+    commands = parser.add_subparsers(required=True)
+
+    run = commands.add_parser("run", help="reproduce the tutorials")
+    run.set_defaults(command=run_command)
+    names = ["infection", "overfitting", "admissions"]
+    run.add_argument("name", nargs="?", choices=names, help="which one (default: all three)")
+    run.add_argument("--data", type=Path, metavar="FILE", help="the real student_data.csv")
+
+    fit = commands.add_parser("fit", help="train a classifier on your own CSV file")
+    fit.set_defaults(command=fit_command)
+    fit.add_argument("file", type=Path, help="a CSV file whose first line names the columns")
+    fit.add_argument("--target", required=True, metavar="COLUMN", help="the column to predict")
+    fit.add_argument("--hidden", type=int, default=0, metavar="N", help="add N hidden units")
+    fit.add_argument("--folds", type=int, metavar="K", help="cross-validate on K folds")
+    fit.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    for option, effect in [
+        ("--categorical", "read these columns as labels"),
+        ("--numeric", "read these columns as quantities"),
+        ("--drop", "leave these columns out"),
+    ]:
+        fit.add_argument(
+            option, nargs="+", action="extend", default=[], metavar="COLUMN", help=effect
+        )
+
+    predict = commands.add_parser("predict", help="classify the rows of a CSV file, as CSV")
+    predict.set_defaults(command=predict_command)
+    predict.add_argument("model", type=Path, help="a model.npz that fit wrote")
+    predict.add_argument("file", type=Path, help="a CSV file with the model's columns")
+
+    for command in run, fit:
+        command.add_argument("--out", type=Path, default="out", metavar="DIR", help="default: out")
+    for command in run, fit, predict:
+        command.add_argument("--encoding", default="utf-8", help="of the CSV file (default: utf-8)")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names the terminal cannot show
+    args = make_parser().parse_args(argv)
+    try:
+        args.command(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flush fails
+        return 141
+    except (InputError, OSError) as error:
+        print(f"tinygrad-edu: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

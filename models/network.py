@@ -1,0 +1,47 @@
+"""The classifier behind the models: logistic regression, or a network with one hidden layer."""
+
+import numpy as np
+
+from models.metrics import Array
+from tinygrad_edu import Tensor, nn, no_grad
+
+ROWS_AT_ONCE = 10_000  # bounds the memory that predicting takes
+
+
+class Network(nn.Module):
+    """Maps inputs to logits: one per class, or a single one if there are two classes."""
+
+    def __init__(self, inputs: int, hidden: int, classes: int, seed: int = 0) -> None:
+        rng = np.random.default_rng(seed)
+        self.classes = classes
+        self.hidden = nn.Linear(inputs, hidden, rng=rng) if hidden else None
+        self.output = nn.Linear(hidden or inputs, 1 if classes == 2 else classes, rng=rng)
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.output(x if self.hidden is None else self.hidden(x).tanh())
+        logits.name = "logits"
+        return logits
+
+    def batch(self, x: Array, y: Array) -> tuple[Tensor, Tensor]:
+        """Wrap inputs and class numbers as `loss` takes them."""
+        targets = y[:, None].astype(float) if self.classes == 2 else y
+        return Tensor(x, name="x"), Tensor(targets, name="y")
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """The mean cross-entropy, through a sigmoid for two classes and a softmax for more."""
+        if self.classes == 2:
+            return nn.binary_cross_entropy_with_logits(self(x), y)
+        return nn.cross_entropy(self(x), y)
+
+    def log_probabilities(self, x: Array) -> Array:
+        with no_grad():
+            parts = np.split(x, range(ROWS_AT_ONCE, len(x), ROWS_AT_ONCE))
+            return log_probabilities(np.vstack([self(Tensor(part)).numpy() for part in parts]))
+
+
+def log_probabilities(logits: Array) -> Array:
+    """(rows, classes) log-probabilities. A lone logit z stands for the pair (0, z)."""
+    logits = logits.reshape(len(logits), -1)
+    if logits.shape[1] == 1:
+        logits = np.hstack([np.zeros_like(logits), logits])
+    return np.asarray(Tensor(logits).log_softmax(axis=1))

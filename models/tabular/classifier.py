@@ -1,0 +1,131 @@
+"""A fitted model with its preprocessing, and the file that holds both."""
+
+import csv
+import json
+import math
+import os
+import uuid
+import zipfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from models.console import InputError
+from models.metrics import Array
+from models.network import Network
+from models.tabular.column import to_number
+from models.tabular.features import Categorical, Feature, Numeric, describe_gaps, encode
+from models.tabular.reader import MAX_BYTES, read_table
+
+MAGIC = "tinygrad-edu model"
+FORMAT = 1
+
+
+@dataclass
+class Prediction:
+    classes: list[str]
+    probabilities: Array  # (rows, classes), in the file's order
+    notes: list[str]  # on missing values and unseen categories
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.classes[k] for k in self.probabilities.argmax(axis=1)]
+
+    def write_csv(self, file: TextIO) -> None:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["predicted", *(f"p({label})" for label in self.classes)])
+        inert = {label: defuse(label) for label in self.classes}
+        for label, row in zip(self.labels, self.probabilities, strict=True):
+            writer.writerow([inert[label], *(f"{p:.6g}" for p in row.tolist())])
+
+
+def defuse(label: str) -> str:
+    """Put an apostrophe before a label that a spreadsheet would run as a formula."""
+    is_formula = label.lstrip().startswith(tuple("=+-@")) and not math.isfinite(to_number(label))
+    return f"'{label}" if is_formula else label
+
+
+@dataclass
+class Classifier:
+    target: str
+    classes: list[str]
+    features: list[Feature]
+    network: Network
+
+    def predict(self, path: str | Path, encoding: str = "utf-8") -> Prediction:
+        """Classify each row of a CSV file, finding the columns by name."""
+        table = read_table(path, encoding)
+        log_p = self.network.log_probabilities(encode(self.features, table))
+        return Prediction(self.classes, np.exp(log_p), describe_gaps(self.features, table))
+
+    def save(self, path: str | Path) -> None:
+        """Write an .npz file of the weights and a JSON header: wholly, or not at all."""
+        header = {
+            "magic": MAGIC,
+            "format": FORMAT,
+            "target": self.target,
+            "classes": self.classes,
+            "features": [asdict(feature) for feature in self.features],
+        }
+        arrays: dict[str, Any] = {"header": json.dumps(header), **self.network.state_dict()}
+        draft = Path(f"{path}.{uuid.uuid4().hex}.tmp")
+        try:
+            with draft.open("xb") as file:
+                np.savez_compressed(file, **arrays)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def load(path: str | Path) -> Classifier:
+    """Read a file that `Classifier.save` wrote. Nothing in it is unpickled or run."""
+    with Path(path).open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                require(sum(member.file_size for member in archive.infolist()) <= MAX_BYTES)
+            file.seek(0)
+            arrays = dict(np.load(file, allow_pickle=False))
+            header = json.loads(arrays.pop("header").item())
+            require(header["magic"] == MAGIC and header["format"] >= 1)
+            if header["format"] <= FORMAT:
+                return rebuild(header, arrays)
+        except Exception as error:  # zipfile, zlib, NumPy and json each fail in their own ways
+            raise InputError(
+                f"{path} is damaged, or is not a model file written by `tinygrad-edu fit`."
+            ) from error
+    raise InputError(
+        f"{path} has format {header['format']}, but this version reads only up to format "
+        f"{FORMAT}. Upgrade tinygrad-edu."
+    )
+
+
+def rebuild(header: dict[str, Any], weights: dict[str, Array]) -> Classifier:
+    classes = header["classes"]
+    features = [
+        Categorical(**fields) if "categories" in fields else Numeric(**fields)
+        for fields in header["features"]
+    ]
+    texts = classes + [feature.name for feature in features]
+    for feature in features:
+        if isinstance(feature, Numeric):
+            require(math.isfinite(feature.mean) and 0 < feature.scale < math.inf)
+        else:
+            require(len(feature.shares) == len(feature.categories) > 1)
+            require(all(0 <= share <= 1 for share in feature.shares))
+            texts += feature.categories
+    require(len(classes) > 1 and all(isinstance(text, str) for text in texts))
+    require(all(np.isfinite(array).all() for array in weights.values()))
+
+    inputs = sum(feature.width for feature in features)
+    network = Network(inputs, len(weights.get("hidden.bias", [])), len(classes))
+    network.load_state_dict(weights)  # which checks the names and shapes
+    return Classifier(header["target"], classes, features, network)
+
+
+def require(condition: bool) -> None:
+    if not condition:
+        raise ValueError("the file's contents are not those of a model")

@@ -1,0 +1,175 @@
+"""Fit a classifier to a CSV file, and measure it on rows that it has not seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from models.console import InputError, listing, progress
+from models.metrics import Array, Scores, log_prior, score
+from models.tabular.classifier import Classifier
+from models.tabular.column import Column, to_number
+from models.tabular.features import Feature, describe_gaps, encode, learn_feature
+from models.tabular.reader import Table, read_table
+from models.tabular.tuning import Problem, stratified_folds
+
+MAX_CLASSES = 100
+MAX_NUMERIC_CLASSES = 20
+MAX_HIDDEN = 1024
+CURVE_ROWS = 10_000  # the learning curves are measured on at most this many rows
+
+
+@dataclass
+class Trial:
+    """One model, trained on some of the rows and applied to the others."""
+
+    classifier: Classifier
+    notes: list[str]
+    penalty: float
+    curve: Array  # rows of (step, training loss, held-out loss)
+    y: Array  # the held-out rows' classes,
+    log_p: Array  # the model's answers for them,
+    baseline_log_p: Array  # and the class prior's
+
+
+@dataclass
+class Fit:
+    """The model to keep, with the trials that measured it: one for each fold."""
+
+    classifier: Classifier
+    notes: list[str]  # on what was skipped, left out or filled in
+    penalty: float
+    class_counts: Array
+    trials: list[Trial]
+
+    @property
+    def scores(self) -> Scores:
+        return Scores(*np.mean([score(t.log_p, t.y) for t in self.trials], axis=0).tolist())
+
+    @property
+    def baseline(self) -> Scores:
+        folds = [score(t.baseline_log_p, t.y) for t in self.trials]
+        return Scores(*np.mean(folds, axis=0).tolist())
+
+
+def fit(
+    path: str | Path,
+    target: str,
+    *,
+    hidden: int = 0,
+    folds: int | None = None,
+    categorical: Sequence[str] = (),
+    numeric: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    seed: int = 0,
+    encoding: str = "utf-8",
+) -> Fit:
+    """Learn to predict the column `target` from the others. The options are the command's.
+
+    Without `folds`, the model is trained on four fifths of the rows and measured on the rest.
+    With `folds`, it is cross-validated and then trained on every row.
+    """
+    if not 0 <= hidden <= MAX_HIDDEN:
+        raise InputError(f"--hidden must be from 0 to {MAX_HIDDEN}, not {hidden}.")
+    if seed < 0:
+        raise InputError(f"--seed must be 0 or more, not {seed}.")
+    table = read_table(path, encoding)
+    outcome = table[target]
+    kinds = column_kinds(table, categorical=categorical, numeric=numeric, drop=drop)
+    if kinds.get(outcome.name) == "drop":
+        raise InputError(f"{outcome.name!r} is the target, so it cannot be dropped.")
+    classes, y = read_classes(outcome, kinds.get(outcome.name) == "categorical")
+    labelled = np.flatnonzero(y >= 0)
+    counts = np.bincount(y[labelled])
+    most_folds = np.sort(counts)[-2]  # each fold needs two classes, or it has no AUC
+    if folds is not None and not 2 <= folds <= most_folds:
+        raise InputError(f"--folds must be from 2 to {most_folds} for these classes, not {folds}.")
+
+    def run_trial(training: Array, held_out: Array) -> Trial:
+        features, notes = learn_features(table, outcome, kinds, training)
+        problem = Problem(encode(features, table), y, len(classes), hidden, seed)
+        penalty = problem.choose_penalty(training)
+        samples = training[:CURVE_ROWS], held_out[:CURVE_ROWS]
+        curve = []
+        for step, network in problem.stages(training, penalty):
+            curve.append([step, *(problem.losses(network, rows).mean() for rows in samples)])
+        log_p = network.log_probabilities(problem.x[held_out])
+        baseline = np.broadcast_to(log_prior(y[training], len(classes)), log_p.shape)
+        classifier = Classifier(outcome.name, classes, features, network)
+        return Trial(classifier, notes, penalty, np.array(curve), y[held_out], log_p, baseline)
+
+    splits = stratified_folds(y[labelled], folds or min(5, most_folds), seed)
+    trials = []
+    with progress(folds or 1, "fitting", "model") as advance:
+        for training, held_out in islice(splits, folds or 1):
+            trials.append(run_trial(labelled[training], labelled[held_out]))
+            advance(1)
+    kept = trials[0]
+    if folds:  # nothing is held out from the final model, so its trial's scores go unused
+        kept = run_trial(np.random.default_rng(seed).permutation(labelled), labelled[:1])
+
+    notes = kept.notes + describe_gaps(kept.classifier.features, table)
+    if len(labelled) < len(table):
+        notes.insert(0, f"Rows skipped because the target is missing: {np.sum(y < 0):,}")
+    return Fit(kept.classifier, notes, kept.penalty, counts, trials)
+
+
+def column_kinds(table: Table, **options: Sequence[str]) -> dict[str, str]:
+    """Map each column that an option names to that option."""
+    kinds: dict[str, str] = {}
+    for kind, names in options.items():
+        for name in [names] if isinstance(names, str) else names:
+            if (other := kinds.setdefault(table[name].name, kind)) != kind:
+                raise InputError(f"{name!r} is named in both --{other} and --{kind}.")
+    return kinds
+
+
+def read_classes(column: Column, is_categorical: bool) -> tuple[list[str], Array]:
+    """The target's classes, and each row's class number (−1 where it is missing)."""
+    classes, y = column.labels
+    target = f"the target {column.name!r}"
+    if len(classes) < 2:
+        found = f"a single class, {classes[0]!r}" if classes else "no values"
+        raise InputError(f"{target} has {found}. Two or more classes are needed.")
+    if not is_categorical and column.is_numeric(np.arange(len(y))):
+        advice = "If its values are classes, name the column in --categorical."
+        column.numbers(advice)
+        has_fractions = not all(to_number(label).is_integer() for label in classes)
+        if len(classes) > (2 if has_fractions else MAX_NUMERIC_CLASSES):
+            raise InputError(
+                f"{target} looks continuous, with {len(classes):,} different numbers, "
+                f"and fit predicts only classes. {advice}"
+            )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{target} has {len(classes):,} classes; the limit is {MAX_CLASSES}.")
+    column.check_labels(keep_case=is_categorical)
+    counts = np.bincount(y[y >= 0])
+    if counts.min() == 1:
+        raise column.error(
+            int(np.argmax(y == counts.argmin())),
+            "is the only row of its class, too few to both train and test on. Correct it, add "
+            "more like it or, if it is a row of units, headings or totals, delete it.",
+        )
+    return classes, y
+
+
+def learn_features(
+    table: Table, target: Column, kinds: dict[str, str], rows: Array
+) -> tuple[list[Feature], list[str]]:
+    """The features that `rows` give, and a note for each reason to leave columns out."""
+    features = []
+    left_out: dict[str, list[str]] = {}
+    for _, column in sorted(table.columns.items()):  # so that the order in the file cannot matter
+        if column is not target:
+            kind = kinds.get(column.name)
+            feature = "--drop" if kind == "drop" else learn_feature(column, rows, kind)
+            if isinstance(feature, str):
+                left_out.setdefault(feature, []).append(column.name)
+            else:
+                features.append(feature)
+    notes = [f"Left out ({why}): {listing(names, len(names))}" for why, names in left_out.items()]
+    if not features:
+        raise InputError(". ".join(["no column is left to learn from", *notes]) + ".")
+    return features, notes

@@ -1,0 +1,1 @@
+"""The two tutorials, as `tinygrad-edu run` shows them."""
