@@ -38,5 +38,5 @@ def progress(total: int, label: str, unit: str) -> Iterator[Callable[[int], obje
         return
     from tqdm import tqdm
 
-    with tqdm(total=total, desc=label, unit=unit, unit_scale=True, delay=0.3, leave=False) as bar:
+    with tqdm(total=total, desc=label, unit=unit, delay=0.3, leave=False) as bar:
         yield bar.update

@@ -29,9 +29,7 @@ def to_number(cell: str) -> float:
 
 
 def to_label(cell: str) -> str:
-    """One spelling for each label: 1.0 is 1, YES is yes, and Unicode is in its composed form."""
-    if cell.lower() in TRUTH:
-        return cell.lower()
+    """One spelling for each label: 1.0 is 1, and Unicode is in its composed form."""
     if ("." in cell or "e+" in cell.lower()) and to_number(cell).is_integer():
         return str(int(to_number(cell)))
     return " ".join(unicodedata.normalize("NFC", cell).split())
@@ -70,6 +68,9 @@ class Column:
         """The distinct labels in order, and each row's place among them (−1 where missing)."""
         cells = self.cells.tolist()
         spelling = {cell: to_label(cell) for cell in set(cells) if cell.lower() not in MISSING}
+        usual: dict[str, str] = {}
+        for cell in sorted((cell for cell in spelling if cell.lower() in TRUTH), reverse=True):
+            spelling[cell] = usual.setdefault(cell.lower(), cell)  # Yes and YES are one label
         labels = sorted(set(spelling.values()), key=label_order)
         place = {label: index for index, label in enumerate(labels)}
         return labels, np.array([place.get(spelling.get(cell, ""), -1) for cell in cells])
@@ -93,9 +94,10 @@ class Column:
         if len(faulty) == 0:
             self.check_points()
             return self.values
-        if len(faulty) == np.sum(~self.missing) and set(self.labels[0]) <= TRUTH.keys():
+        if len(faulty) == np.sum(~self.missing):
             labels, codes = self.labels
-            return np.array([*(float(TRUTH[label]) for label in labels), np.nan])[codes]
+            if all(label.lower() in TRUTH for label in labels):
+                return np.array([*(TRUTH[label.lower()] for label in labels), "nan"], float)[codes]
 
         row = faulty[0]
         if np.isinf(self.values[row]):

@@ -55,7 +55,7 @@ class Categorical:
         """Each row's place among the categories, or −1. Letter case counts only where it must."""
 
         def loosely(label: str) -> str:
-            return TRUTH.get(label, label.casefold())
+            return TRUTH.get(label.lower(), label.casefold())
 
         exact = {category: code for code, category in enumerate(self.categories)}
         loose: dict[str, int] = {}

@@ -161,14 +161,17 @@ def learn_features(
     """The features that `rows` give, and a note for each reason to leave columns out."""
     features = []
     left_out: dict[str, list[str]] = {}
-    for _, column in sorted(table.columns.items()):  # so that the order in the file cannot matter
-        if column is not target:
+    # In order of name, so that the order in the file cannot matter.
+    columns = [column for _, column in sorted(table.columns.items()) if column is not target]
+    with progress(len(columns), "encoding", "column") as advance:
+        for column in columns:
             kind = kinds.get(column.name)
             feature = "--drop" if kind == "drop" else learn_feature(column, rows, kind)
             if isinstance(feature, str):
                 left_out.setdefault(feature, []).append(column.name)
             else:
                 features.append(feature)
+            advance(1)
     notes = [f"Left out ({why}): {listing(names, len(names))}" for why, names in left_out.items()]
     if not features:
         raise InputError(". ".join(["no column is left to learn from", *notes]) + ".")

@@ -100,7 +100,9 @@ def test_folds_hold_out_each_row_once_and_keep_the_classes_balanced():
 
 
 def test_the_smallest_table_fits(write):
-    assert fit(write(x=[0.1, 0.2, 5.1, 5.2], y=[*"aabb"]), "y").scores.accuracy == 1
+    result = fit(write(x=[0.1, 0.2, 5.1, 5.2], y=["No", "No", "Yes", "YES"]), "y")
+    assert result.scores.accuracy == 1
+    assert result.classifier.classes == ["No", "Yes"]
 
 
 @pytest.mark.parametrize(
