@@ -1,0 +1,125 @@
+"""Build expressions so that the same computation is always the same object."""
+
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+
+from ...ops import TABLE
+from ...ops import elementwise as ew
+from ...ops.elementwise import QUIET
+from ...ops.op import Op, Shape
+from ...ops.structure import Slot, astype, broadcast_to, gather, reshape, scatter_add
+from ...symbolic import Expr, constant
+
+ARITHMETIC = (ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, ew.positive, ew.square)
+ARANGE = Op("arange", np.arange, vjps=None)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._built: dict[Any, Expr] = {}
+
+    def number(self, value: Any) -> Expr:
+        return self._built.setdefault((type(value), repr(value)), constant(value))
+
+    def apply(self, op: Op, *inputs: Any, **params: Any) -> Expr:
+        """The op on expressions and numbers."""
+        exprs = tuple(x if isinstance(x, Expr) else self.number(x) for x in inputs)
+        if known := self._built.get(_key(op, exprs, params)):
+            return known
+        values = [x.value for x in exprs]
+        if op is scatter_add:
+            values[0] = np.asarray(values[0])  # it may be a bare number
+        return self.share(Expr(QUIET.copy().run(op.forward, *values, **params), op, exprs, params))
+
+    def share(self, expr: Expr) -> Expr:
+        """`expr`, or an earlier one that computes the same."""
+        key = _key(expr.op, expr.inputs, expr.params)
+        return self._built.setdefault(key, expr) if key else expr
+
+    def arithmetic(self, op: Op, *inputs: Any) -> Expr:
+        """As on paper: True + True is 2, and small integers do not wrap around."""
+        dtypes = [dtype_of(x) if isinstance(x, Expr) else np.dtype(type(x)) for x in inputs]
+        if all(dtype.kind != "f" for dtype in dtypes):
+            pairs = zip(inputs, dtypes, strict=True)
+            inputs = tuple(x if dtype == np.int64 else self.real(x) for x, dtype in pairs)
+        return self.apply(op, *inputs)
+
+    def real(self, expr: Expr) -> Expr:
+        if dtype_of(expr).kind == "f":
+            return expr
+        if is_number(expr):
+            return self.number(float(expr.value))
+        return self.apply(astype, expr, dtype=np.dtype(float))
+
+    def spread(self, expr: Expr, shape: Shape) -> Expr:
+        """`expr`, broadcast to this shape."""
+        if np.shape(expr.value) == shape:
+            return expr
+        return self.share(Expr(np.full(shape, expr.value), broadcast_to, (expr,), {"shape": shape}))
+
+
+def _key(op: Op | None, inputs: tuple[Expr, ...], params: dict[str, Any]) -> Any:
+    # A user's op may be random, or have keywords that print alike, so it is never shared.
+    pure = is_built_in(op) or (op is not None and op.vjps is None and not params)
+    return (op, inputs, repr(params)) if pure else None
+
+
+def is_built_in(op: Op | None) -> bool:
+    return op is not None and TABLE.get(op.name) is op
+
+
+def dtype_of(expr: Expr) -> np.dtype[Any]:
+    return np.asarray(expr.value).dtype
+
+
+def is_number(expr: Expr) -> bool:
+    return expr.is_constant and isinstance(expr.value, int | float | np.number)
+
+
+def is_zero(expr: Expr) -> bool:
+    return is_number(expr) and bool(expr.value == 0)
+
+
+def is_arithmetic(expr: Expr) -> bool:
+    """Whether it is a rational function of its inputs."""
+    if expr.op is ew.power:
+        exponent = expr.inputs[1]
+        return is_number(exponent) and abs(exponent.value) <= 64 and exponent.value % 1 == 0
+    return expr.op in ARITHMETIC
+
+
+def is_reshape(expr: Expr) -> bool:
+    """Whether it keeps all the elements in their order, as x.reshape(-1) and column[:, 0] do."""
+    if expr.op in (gather, scatter_add) and len(expr.inputs) == 1:
+        steps = [part.step or 1 for part in expr.params["key"] if isinstance(part, slice)]
+        return np.size(expr.value) == np.size(expr.inputs[0].value) and min(steps, default=1) > 0
+    return expr.op is reshape
+
+
+def is_pick(expr: Expr) -> bool:
+    """Whether it indexes a matrix by [np.arange(n), labels], one element from each row."""
+    if expr.op not in (gather, scatter_add) or expr.params["key"] != (Slot.ARRAY, Slot.ARRAY):
+        return False
+    matrix = np.shape(expr.value if expr.op is scatter_add else expr.inputs[0].value)
+    rows, labels = expr.inputs[1:]
+    counts = rows.op is ARANGE and np.shape(rows.value) == np.shape(labels.value) == matrix[:1]
+    return counts and len(matrix) == 2 and dtype_of(labels).kind != "b"
+
+
+def is_onehot(expr: Expr) -> bool:
+    if expr.op is not scatter_add or not is_pick(expr) or expr.inputs[0].op is not broadcast_to:
+        return False
+    (fill,) = expr.inputs[0].inputs
+    return is_number(fill) and bool(fill.value == 1)
+
+
+def size(expr: Expr, named: Container[Expr], limit: int) -> int:
+    """How many names, numbers and ops it takes to write `expr` out, counted up to `limit`."""
+    count, stack = 1, list(expr.inputs)
+    while stack and count < limit:
+        count += 1
+        if (part := stack.pop()) not in named:
+            stack += part.inputs
+    return count

@@ -1,0 +1,82 @@
+"""The real backward pass, run on symbols, and the values at which to stop and write a line."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.graph import Node, backpropagate
+from ...core.selection import selected_gradients
+from ...ops.elementwise import divide, positive
+from ...ops.op import Op
+from ...ops.products import matmul
+from ...symbolic import Expr, Symbol, constant, ordered
+from .builder import is_arithmetic, is_built_in, is_number, size
+from .forward import Forward
+
+SHORT, LONG = 3, 20  # `1 - p` needs no name; past 20 names and ops, a value gets one
+
+
+def trace(path: Sequence[Node], seed: Any, forward: Forward, masked: bool) -> dict[Node, Expr]:
+    """Each node's gradient, just as the rules compute it. The first node is the one asked for."""
+    gradients: dict[Node, Expr] = {}
+
+    def mark(node: Node, gradient: Symbol) -> Expr:
+        # Addition hands one gradient on to several nodes. Wrapped in a unary +, each has its own.
+        if node not in gradients or gradients[node].inputs[0] is not gradient.expr:
+            gradients[node] = Expr(gradient.expr.value, positive, (gradient.expr,))
+        return gradients[node]
+
+    def pull(node: Any, position: int, upstream: Symbol) -> Symbol:
+        exprs = mark(node, upstream), forward.exprs[node], *forward.operands[node]
+        arguments = [x.value if x.is_constant else Symbol(x) for x in exprs]
+        rule = node.op.vjps[position]
+        try:
+            local = rule(*arguments, **node.params)
+        except Exception:  # it works on arrays, so a user's rule needs real ones: keep it as a call
+            if is_built_in(node.op):
+                raise
+            local = Op(f"{node.op.name}_rule", rule, vjps=[])(*arguments, **node.params)
+        return local if isinstance(local, Symbol) else Symbol(constant(local))
+
+    start, wanted = Symbol(constant(seed)), {path[0]}
+    if masked:
+        result, _ = selected_gradients(path, start, wanted, pull)
+    else:
+        result = backpropagate(path, start, wanted, pull)
+    mark(path[0], result[path[0]])
+    return gradients
+
+
+def landmarks(forward: Forward, gradients: dict[Node, Expr], wrt: Node) -> set[Expr]:
+    """The values that go by a name. The others are written out where they are used."""
+    uses = Counter(x for expr in forward.values for x in set(expr.inputs))
+    backward = [x for x in ordered(gradients.values()) if x not in forward.values]
+    read = {x for expr in backward for x in expr.inputs}
+    activated = {x for e in forward.values if _is_function(e) for x in e.inputs}
+    named = {forward.root, forward.exprs[wrt], *forward.labelled}
+    layers: set[Expr] = set()  # a matrix product, and arithmetic on it
+    for expr in forward.values:
+        if expr not in forward.names:
+            continue
+        if expr.op is matmul or (is_arithmetic(expr) and layers.intersection(expr.inputs)):
+            layers.add(expr)
+        length = size(expr, named, LONG)
+        worth_a_name = length > SHORT and uses[expr] > 1
+        if expr in read:
+            worth_a_name |= not is_arithmetic(expr) or _is_quotient(expr)
+        if expr.op is None or worth_a_name or length >= LONG or expr in layers & activated:
+            named.add(expr)
+        if expr in named:
+            layers.discard(expr)
+    return named
+
+
+def _is_function(expr: Expr) -> bool:
+    """Whether it is an activation or the like, and not arithmetic or a mere rearrangement."""
+    if expr.op is None or is_arithmetic(expr):
+        return False
+    return expr.op.elementwise or expr.op.shapes == "axis"
+
+
+def _is_quotient(expr: Expr) -> bool:
+    return expr.op is divide and not is_number(expr.inputs[1])

@@ -1,0 +1,135 @@
+"""The formula as a NumPy function that runs by itself."""
+
+import textwrap
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...ops import structure
+from ...ops.elementwise import where
+from ...symbolic import Expr, constant, expand, ordered
+from ...symbolic.printing import REDUCTIONS
+from .builder import dtype_of, is_onehot
+from .dropped import Dropped
+from .solution import Solution
+from .writer import Writer, helpers, is_numpy
+
+SPELLED_OUT = (*REDUCTIONS, *vars(structure).values())  # as methods, indexing and the like
+
+
+class Source(NamedTuple):
+    text: str
+    name: str
+    arguments: dict[str, Any]
+    namespace: dict[str, Any]  # NumPy, and what a user's op needs that has no text
+
+
+def source(solution: Solution) -> Source:
+    forward, last = solution.forward, solution.steps[-1]
+    hints = {x: forward.names[x] for x in solution.named}
+    for step in solution.steps:
+        hints[step.name] = f"grad_{forward.names[forward.exprs[step.node]]}"
+    result = _cast(last.formula, dtype_of(forward.exprs[last.node]))
+    parts, dropped = ordered([result]), Dropped(forward.build, forward.values)
+    hints |= helpers(parts, hints)
+    plain = _in_numpy(result)
+    hints = {plain[x]: hint for x, hint in reversed(hints.items()) if x in plain}
+    result = plain[result]
+    order = ordered([result])
+    scatters = [x for x in order if x.op is structure.scatter_add]
+    hints = {x: "onehot" if is_onehot(x) else "scattered" for x in scatters} | hints
+    hints |= helpers(order, hints)
+
+    writer = _SourceWriter()
+    needed = {*order, *solution.sums_to_one}
+    variables = [x for x in forward.values if x.name is not None and x in needed]
+    arguments = {writer.name(x, str(x.name)): x.value for x in variables}
+    name = writer.identifier(f"grad_{forward.names[forward.exprs[last.node]]}")
+    body = _docstring(solution, writer, variables)
+    for rows in solution.sums_to_one:
+        body.append(
+            f'assert np.allclose({writer.operand(rows)}.sum(axis=-1), 1), "rows must sum to 1"'
+        )
+    for expr in order:
+        if expr.op is not None and expr in hints:
+            body += writer.assign(expr, hints[expr])
+    body.append(f"return {writer.operand(result)}")
+
+    head = ["import numpy as np", ""]
+    if missing := [key for key in writer.namespace if key != "np"]:
+        head += [f"# Also needs, from your own ops: {', '.join(missing)}", ""]
+    head.append("")
+    if any(x.op is where and dropped.is_risky(x) for x in parts):
+        head.append('@np.errstate(all="ignore")  # np.where computes the elements that it drops')
+    head.append(f"def {name}({', '.join(arguments)}):")
+    text = "\n".join(head) + "\n" + textwrap.indent("\n".join(body), "    ") + "\n"
+    return Source(text, name, arguments, writer.namespace)
+
+
+class _SourceWriter(Writer):
+    def assign(self, expr: Expr, hint: str) -> list[str]:
+        if expr.op is not structure.scatter_add:
+            code = self.code(expr)
+            return [f"{self.name(expr, hint)} = {code}"]
+        values = expr.inputs[0]
+        if values.op is structure.broadcast_to and values not in self.names:
+            values = values.inputs[0]
+        dtype = "" if dtype_of(expr) == np.float64 else f", {self.literal(dtype_of(expr))}"
+        name, key = self.name(expr, hint), self.key(expr)
+        fill = f"{name}[{key}] = {self.operand(values)}"
+        if len(expr.inputs) > 1 and not is_onehot(expr):  # an element may be named twice
+            fill = f"np.add.at({name}, np.s_[{key}], {self.operand(values)})"
+        return [f"{name} = np.zeros({self.literal(expr.params['shape'])}{dtype})", fill]
+
+    def literal(self, value: Any) -> str:
+        small = type(value) is np.ndarray and 0 < value.size <= 16 and value.dtype.char in "?lfd"
+        if small and np.isfinite(value).all():
+            return f"np.array({value.tolist()}, np.{value.dtype.name})"
+        return super().literal(value)
+
+
+def _docstring(solution: Solution, writer: Writer, variables: list[Expr]) -> list[str]:
+    """What the function assumes. It holds only identifiers and numbers, so no name can end it."""
+    shapes = ", ".join(f"{writer.names[x]}: {np.shape(x.value)}" for x in variables)
+    sentences = [f"For the shapes {shapes}." if variables else "The same for any input."]
+    forward = solution.forward
+    for related in dict.fromkeys(forward.assumed.values()):
+        if all(x in writer.names for x in ordered([related]) if x.name is not None):
+            sentences.append(f"Takes a constant of the loss to be {writer.operand(related)}.")
+    if unnamed := [writer.names[x] for x in variables if x in forward.unnamed]:
+        sentences.append(f"Computed outside the graph, so pass anew: {', '.join(unnamed)}.")
+    return textwrap.wrap(f'"""{" ".join(sentences)}"""', 92, break_long_words=False)
+
+
+def _cast(expr: Expr, dtype: np.dtype[Any]) -> Expr:
+    """A gradient has the dtype of its tensor."""
+    if not np.ndim(expr.value) and not any(x.name for x in ordered([expr])):
+        return expr if dtype == np.float64 else constant(dtype.type(expr.value))
+    if dtype_of(expr) == dtype:
+        return expr
+    return Expr(expr.value.astype(dtype), structure.astype, (expr,), {"dtype": dtype})
+
+
+def _in_numpy(root: Expr, known: dict[Expr, Expr] | None = None) -> dict[Expr, Expr]:
+    """Each expression with ops such as sigmoid replaced by what their forward functions do."""
+    plain = {} if known is None else known
+    for expr in ordered([root]):
+        if expr in plain:
+            continue
+        inputs = tuple(plain[x] for x in expr.inputs)
+        new = expr if inputs == expr.inputs else Expr(expr.value, expr.op, inputs, expr.params)
+        if new.op and not is_numpy(new) and not any(new.op is op for op in SPELLED_OUT):
+            new = _expanded(new, plain)
+        plain[expr] = plain[new] = new
+    return plain
+
+
+def _expanded(expr: Expr, plain: dict[Expr, Expr]) -> Expr:
+    try:
+        with np.errstate(all="ignore"):
+            inner = expand(expr)
+    except Exception:  # a user's function that needs real arrays stays a call
+        return expr
+    if inner.op and expr.op and inner.op.forward == expr.op.forward:
+        return expr  # nor can a ufunc of another package be looked into
+    return _in_numpy(inner, plain)[inner]

@@ -1,0 +1,98 @@
+"""From expressions to SymPy terms and back.
+
+SymPy sees only arithmetic. Anything else, such as sigmoid(h) or x @ w, is a symbol to it. A term
+has no shape: it stands for any broadcast of its value.
+"""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import sympy
+
+from ...ops import elementwise as ew
+from ...symbolic import Expr
+from .arrange import Term, in_product_order, in_sum_order, is_negative, split
+from .builder import Builder, is_number
+from .dropped import Dropped
+
+
+class Terms:
+    def __init__(self, build: Builder, dropped: Dropped) -> None:
+        self._build, self._dropped = build, dropped
+        self._symbols: dict[Expr, Term] = {}
+        self.atoms: dict[Term, Expr] = {}
+        self.leading: set[Term] = set()  # written first in a product, as upstream gradients are
+
+    def symbol(self, expr: Expr, leading: bool = False) -> Term:
+        if expr not in self._symbols:
+            symbol = sympy.Symbol(f"s{len(self._symbols):06}")  # so that names sort by age
+            self._symbols[expr], self.atoms[symbol] = symbol, expr
+        if leading:
+            self.leading.add(self._symbols[expr])
+        return self._symbols[expr]
+
+    def number(self, value: Any) -> Term:
+        """0.5 and 0.3333333333333333 become fractions, which cancel. 0.01 stays as written."""
+        if not isinstance(value, float | np.floating):
+            return sympy.Integer(int(value))
+        value = float(value)
+        if math.isfinite(value) and abs(value) < 1e6:
+            fraction = Fraction(value).limit_denominator(10**6)
+            if float(fraction) == value and (fraction.denominator <= 4 or len(repr(value)) > 12):
+                return sympy.Rational(fraction.numerator, fraction.denominator)
+        return self.symbol(self._build.number(abs(value))) * (-1 if value < 0 else 1)
+
+    def is_number(self, term: Term) -> bool:
+        return all(is_number(self.atoms[symbol]) for symbol in term.free_symbols)
+
+    def expr(self, term: Term) -> Expr:
+        """The NumPy expression of a term."""
+        if term.is_Symbol:
+            return self.atoms[term]
+        number, factors = split(term)
+        if number == 1 and factors == [(term, 1)]:
+            return self._sum(term)
+        return self._product(number, factors)
+
+    def _sum(self, term: Term) -> Expr:
+        first, *rest = in_sum_order(term, self.leading)
+        total = self.expr(first)
+        for part in rest:
+            op, part = (ew.subtract, -part) if is_negative(part) else (ew.add, part)
+            total = self._build.arithmetic(op, total, self.expr(part))
+        return total
+
+    def _product(self, number: Term, factors: list[tuple[Term, int]]) -> Expr:
+        build = self._build
+        above, below = [], []
+        factors = in_product_order(factors, self.leading)
+        for base, exponent in sorted(factors, key=lambda factor: not self.is_number(factor[0])):
+            expr = self.atoms[base] if base.is_Symbol else self._sum(base)
+            if abs(exponent) != 1:
+                expr = build.apply(ew.power, build.real(expr), abs(exponent))
+            (above if exponent > 0 else below).append(expr)
+        sparse = next(filter(self._dropped.is_sparse, above), None)
+        risky = any(not is_number(x) for x in below)
+        risky |= any(self._dropped.is_risky(x) for x in above if x is not sparse)
+
+        p, q = (number.p, number.q) if max(abs(number.p), number.q) < 2**31 else (float(number), 1)
+        if abs(p) != 1 or not above:
+            above.insert(0, build.number(p))
+        elif p < 0:
+            above[0] = build.arithmetic(ew.negative, above[0])
+        if q != 1:
+            below.insert(0, build.number(q))
+        result = self._multiply(above)
+        if below:
+            result = build.apply(ew.divide, result, self._multiply(below))
+        if sparse and risky:
+            result = build.apply(ew.where, self._dropped.kept(sparse), result, 0)
+        return result
+
+    def _multiply(self, factors: list[Expr]) -> Expr:
+        product, *rest = factors
+        for factor in rest:
+            product = self._build.arithmetic(ew.multiply, product, factor)
+        return product

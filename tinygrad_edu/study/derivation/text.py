@@ -1,0 +1,104 @@
+"""The derivation as lines of text."""
+
+import re
+import textwrap
+from typing import NamedTuple
+
+import numpy as np
+
+from ...ops.structure import scatter_add
+from ...symbolic import Expr, ordered
+from ...symbolic.printing import ATOM, COMPARISON
+from .builder import is_onehot
+from .solution import Solution
+from .writer import Writer, helpers, is_numpy, unnamed_parts
+
+WIDTH = 100
+
+
+class Line(NamedTuple):
+    left: Expr
+    forms: list[Expr]  # each equal to the one before
+
+
+class Page(Writer):
+    """The lines of a derivation, in NumPy's notation but with the library's own ops."""
+
+    def __init__(self, solution: Solution) -> None:
+        super().__init__()
+        forward = solution.forward
+        self.solution = solution
+        self.loss = forward.names[forward.root]
+        self.labels = {x: forward.names[x] for x in forward.values if x in solution.named}
+        self.names = {x: _quoted(label) for x, label in self.labels.items()}
+        self._taken.update(forward.names.values())
+        self.gradients: dict[Expr, str] = {}  # the name of the value that each belongs to
+        self.forward = [Line(x, [x]) for x in self.labels if x.op is not None]
+        self.backward: list[Line] = []
+        for node, name, link, formula in solution.steps:
+            for form in (link, formula):
+                for expr, hint in helpers(unnamed_parts([form], self.names), ()).items():
+                    self.labels[expr] = self.name(expr, hint)
+                    self.backward.append(Line(expr, [expr]))
+            same = self.operand(link) == self.operand(formula)
+            self.backward.append(Line(name, [formula] if same else [link, formula]))
+            self.gradients[name] = forward.names[forward.exprs[node]]
+            self.names[name] = f"∂{_quoted(self.loss)}/∂{_quoted(self.gradients[name])}"
+        self.formula = self.operand(solution.steps[-1].formula)
+
+    def text(self) -> str:
+        blocks = [self._block(self.forward), self._block(self.backward), self.notes()]
+        return "\n\n".join("\n".join(block) for block in blocks if block)
+
+    def notes(self) -> list[str]:
+        """What a reader could not tell from the lines."""
+        forward = self.solution.forward
+        notes = []
+        for related in dict.fromkeys(forward.assumed.values()):
+            copy = "a copy of " * (related.op is None)
+            notes.append(f"A constant is read as {copy}{self.operand(related)}, which it equals.")
+        for rows in self.solution.sums_to_one:
+            notes.append(f"Each row of {self.operand(rows)} is taken to add up to 1, as it does.")
+        for x in ordered([forward.root]):
+            if x in forward.unnamed:
+                kind = "condition" if x.value.dtype == bool else "constant"
+                notes.append(f"{self.names[x]} is a {kind} of shape {np.shape(x.value)}.")
+        if not self.solution.simplified:
+            notes.append("Not simplified: at these values, that would change the result.")
+        return notes
+
+    def _block(self, lines: list[Line]) -> list[str]:
+        width = max((len(self.names[line.left]) for line in lines), default=0)
+        rows = []
+        for left, forms in lines:
+            for i, form in enumerate(forms):
+                start = f"{'' if i else self.names[left]:<{width}} = "
+                right = self.code(form) if form is left else self.operand(form)
+                parts = textwrap.wrap(
+                    right,
+                    max(WIDTH - len(start), 40),
+                    break_long_words=False,
+                    break_on_hyphens=False,
+                )
+                rows.append(start + ("\n" + " " * len(start)).join(parts))
+        return rows
+
+    def operand(self, expr: Expr, binding: int = COMPARISON) -> str:
+        text = super().operand(expr, binding)
+        return f"({text})" if expr in self.gradients and binding == ATOM else text
+
+    def function(self, expr: Expr) -> str:
+        assert expr.op is not None
+        return super().function(expr) if is_numpy(expr) else _quoted(expr.op.name)
+
+    def _form(self, expr: Expr) -> tuple[str, int]:
+        if is_onehot(expr):
+            return f"onehot({self.operand(expr.inputs[2])})", ATOM
+        if expr.op is scatter_add:
+            return f"scatter_add({self.operand(expr.inputs[0])}, at=[{self.key(expr)}])", ATOM
+        return super()._form(expr)
+
+
+def _quoted(name: str) -> str:
+    """A name such as `a + b` must not read as part of the formula."""
+    return name if re.fullmatch(r"(?![\d.]+$)[\w.]+", name) else f"`{repr(name)[1:-1]}`"

@@ -1,0 +1,66 @@
+"""What the text and the source share: a printer, and which parts get a line of their own."""
+
+from collections import Counter
+from collections.abc import Container, Sequence
+
+import numpy as np
+
+from ...ops.elementwise import multiply, negative, positive, sigmoid
+from ...ops.reductions import softmax
+from ...ops.structure import fill_key
+from ...symbolic import Expr, Printer
+from ...symbolic.printing import ATOM
+from .builder import is_number, is_onehot
+
+LONGEST_LINE = 30  # in names, numbers and ops
+
+
+class Writer(Printer):
+    def key(self, expr: Expr) -> str:
+        """The index of a gather or a scatter, without its brackets."""
+        return ", ".join(map(self._index, fill_key(expr.params["key"], expr.inputs[1:]))) or "()"
+
+    def _form(self, expr: Expr) -> tuple[str, int]:
+        if expr.op is positive:
+            (x,) = expr.inputs
+            return (self.names[x], ATOM) if x in self.names else self._form(x)
+        if expr.op is multiply and is_number(expr.inputs[1]) and expr.inputs[1].value == -1:
+            return self._form(Expr(expr.value, negative, expr.inputs[:1]))
+        return super()._form(expr)
+
+
+def is_numpy(expr: Expr) -> bool:
+    """Whether its op is a function of NumPy's own."""
+    forward = getattr(expr.op, "forward", None)
+    return getattr(np, getattr(forward, "__name__", ""), np) is forward
+
+
+def helpers(order: Sequence[Expr], named: Container[Expr]) -> dict[Expr, str]:
+    """Which of these parts read better under a name, with a hint for each."""
+    uses = Counter(x for expr in order for x in expr.inputs)
+    hints: dict[Expr, str] = {}
+    lengths: dict[Expr, int] = {}
+    for expr in order:
+        if expr in named or not uses[expr] or not expr.inputs or is_onehot(expr):
+            continue
+        length = 1 + sum(lengths.get(x, 1) for x in expr.inputs)
+        if expr.op in (sigmoid, softmax):
+            hints[expr] = "p"
+        elif length > (4 if uses[expr] > 1 else LONGEST_LINE):
+            hints[expr] = "t"
+        else:
+            lengths[expr] = length
+    return hints
+
+
+def unnamed_parts(roots: Sequence[Expr], named: Container[Expr]) -> list[Expr]:
+    """The roots and what is written out in them, each after its inputs."""
+    order: dict[Expr, None] = {}
+    stack = [x for x in roots if x not in named]
+    while stack:
+        waiting = [x for x in stack[-1].inputs if x not in order and x not in named]
+        if waiting:
+            stack += reversed(waiting)
+        else:
+            order[stack.pop()] = None
+    return list(order)
