@@ -10,6 +10,7 @@ import numpy as np
 from ..core.blame import describe_site
 from ..core.graph import Flow
 from ..core.tensor import Tensor
+from ..ops import Op
 from ..ops.elementwise import where
 from .formulas import argument_names
 from .recorded import Recorded, RuleFailed
@@ -43,7 +44,13 @@ def accuse(report: Report, node: Any, position: int | None, *notes: str) -> Repo
 
 
 def rule_of(node: Any, position: int) -> str:
-    return f"rule of {node.op.name} for argument {position}, used at {describe_site(node.site)},"
+    return f"rule of {node.op.name} for argument {position}"
+
+
+def input_names(op: Op, count: int) -> list[str]:
+    """What an op's rules call its inputs."""
+    rule = next(rule for rule in op.vjps or () if rule)
+    return argument_names(rule, count, skip=2)
 
 
 def _towards(function: Recorded, report: Report) -> list[Flow]:
@@ -72,7 +79,7 @@ def _check_alone(node: Any, position: int, order: int) -> Report:
     varied = [position] if order == 1 else [i for i, _ in node.parents]
     for i in varied:
         inputs[i] = Tensor(inputs[i], requires_grad=True)
-    names = argument_names(node.op.vjps[position], 2 + len(inputs))[2:]
+    names = input_names(node.op, len(inputs))
     finite = np.isfinite(node.out)  # the others were not selected, or the result would show it
 
     def call() -> Any:
@@ -107,10 +114,10 @@ def _blame_graph(report: Report, flows: list[Flow]) -> Report:
     for flow in flows:
         if _on_kink(node := flow.node):
             note = (
-                f"Every rule is right, but {node.op.name} at {describe_site(node.site)} is on a "
-                "kink, where the chain rule need not hold. Check at a point close by."
+                f"Every rule is right, but {node.op.name} is on a kink, "
+                "where the chain rule need not hold. Check at a point close by."
             )
-            return accuse(report, node, None, note)
+            return accuse(replace(report, diagnosis=()), node, None, note)
     notes = [
         "Every rule is right, so the graph is probably cut: look for .data, .numpy(), .item(), "
         ".detach() or no_grad()."

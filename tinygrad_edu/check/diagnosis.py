@@ -49,7 +49,8 @@ def diagnose(evidence: Evidence, claim: Floats) -> tuple[str, ...]:
         return (mistake,)
     wrong = np.count_nonzero(~evidence.matches(evidence.pick(claim)))
     measured = len(evidence.elements)
-    return (f"It is wrong in {wrong} of {measured} elements measured.",) if measured > 1 else ()
+    sample = "elements" if measured == claim.size else "elements in a sample"
+    return (f"It is wrong in {wrong} of {measured} {sample}.",) if wrong and measured > 1 else ()
 
 
 def reshaped(evidence: Evidence, claim: Floats) -> tuple[str, ...]:
@@ -107,7 +108,8 @@ def _constant_factor(factor: float, evidence: Evidence) -> str:
     size = abs(factor)
     large = max(size, 1 / size)
     sign = ", and its sign is flipped" if factor < 0 else ""
-    text = f"It is too {'large' if size > 1 else 'small'} by a factor of {large:.6g}{sign}."
+    digits = 6 if large > 1.00001 else 9
+    text = f"It is too {'large' if size > 1 else 'small'} by a factor of {large:.{digits}g}{sign}."
     for name, array in evidence.arrays.items():
         counts = {f"the length of axis {axis}": n for axis, n in enumerate(np.shape(array))}
         for what, count in {"the size": np.size(array), **counts}.items():

@@ -117,14 +117,14 @@ def check_backward(
     return deliver(judge(problem), raise_on_failure)
 
 
-def argument_names(f: Callable[..., Any], count: int) -> list[str]:
-    """What the function itself calls its first `count` arguments."""
+def argument_names(f: Callable[..., Any], count: int, skip: int = 0) -> list[str]:
+    """What the function itself calls `count` of its arguments, after the first `skip`."""
     try:
         parameters = list(inspect.signature(f).parameters.values())
     except ValueError:  # some built-in functions have no signature
         parameters = []
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return [names[i] if i < len(names) else f"input {i}" for i in range(count)]
+    return [names[skip + i] if skip + i < len(names) else f"input {i}" for i in range(count)]
 
 
 def fresh(value: Any) -> Any:

@@ -36,7 +36,10 @@ def gradcheck(
     except RuleFailed as failure:
         node, position, error = failure.node, failure.position, failure.__cause__
         report = Report("wrong", f"the {rule_of(node, position)} fails")
-        report = accuse(report, node, position, f"{type(error).__name__}: {error}")
+        notes = [f"{type(error).__name__}: {error}"]
+        if failure.recording:
+            notes.append("A higher order runs the rule on Tensors. If you need none, use order=1.")
+        report = accuse(report, node, position, *notes)
     return deliver(report, raise_on_failure)
 
 

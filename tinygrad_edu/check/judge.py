@@ -10,8 +10,9 @@ from .diagnosis import Evidence, diagnose, reshaped
 from .problem import Line, Problem, random_upstream
 from .report import Element, Report, Verdict
 from .search import ONE_BY_ONE, Finding, Search
-from .slope import Floats, steps_for
+from .slope import Floats, Slope, steps_for
 
+TOO_ROUGH = "the function is too rough here: it has a jump, an infinite slope or heavy rounding"
 UNREPEATABLE = Report(
     "inconclusive",
     "the result changes between identical calls",
@@ -50,8 +51,8 @@ def _judge(problem: Problem) -> Report:
     for which in range(len(claims)):
         if which in ignored:
             continue
-        if report := _not_finite(search, which):
-            return report[0]
+        if not np.isfinite(claims[which]).all():
+            return _not_finite(search, which)
         if finding := search.refute(which):
             return _wrong(search, finding) if problem.repeats() else UNREPEATABLE
     return _not_refuted(search)
@@ -75,20 +76,19 @@ def _not_refuted(search: Search) -> Report:
         if report.verdict != "inconclusive":
             note = "Too many elements sit on kinks to visit each, so this is for a point close by."
             return replace(report, diagnosis=(*report.diagnosis, note))
-    if worst.slope.low < worst.slope.high and search.gave_up:
+    if search.gave_up and (worst.refuted or worst.slope.low < worst.slope.high):
         summary = "too many elements sit on kinks to visit each"
         return Report("inconclusive", summary, ("Check at a point that is off the kinks.",))
 
     worst = _single(search, worst)
-    if worst.slope.error * 1e-30 > worst.line.rounding() or not worst.slope.error < np.inf:
-        cause = "the function has no finite slope here", "Check away from jumps and domain edges."
-    else:
-        cause = (
-            "rounding could hide an error of 0.01% of the gradient",
-            f"The function's value reaches {abs(problem.value).max():.3g}. Leave out large "
-            "constants, compute in float64, or check where it is smoother.",
-        )
-    return _report("inconclusive", cause[0], worst, (cause[1],))
+    if not worst.slope.error < 1e6 * worst.line.rounding():
+        return _report("inconclusive", TOO_ROUGH, worst)
+    advice = (
+        f"The function's value reaches {abs(problem.value).max():.3g}. "
+        "Leave out large constants, and compute in float64."
+    )
+    summary = "rounding could hide an error of 0.01% of the gradient"
+    return _report("inconclusive", summary, worst, (advice,))
 
 
 def _single(search: Search, finding: Finding) -> Finding:
@@ -97,17 +97,16 @@ def _single(search: Search, finding: Finding) -> Finding:
     return finding if len(line.elements) == 1 else search.examine(line.which, line.elements[-1:])
 
 
-def _not_finite(search: Search, which: int) -> list[Report]:
+def _not_finite(search: Search, which: int) -> Report:
     claim, name = search.claims[which], search.problem.names[which]
     bad = np.flatnonzero(np.isnan(claim) if np.isnan(claim).any() else np.isinf(claim))
-    if not bad.size:
-        return []
     finding = search.examine(which, bad[:1])
     if np.isinf(finding.claimed) and not finding.slope.doubt < 1e-2 * abs(finding.slope.value) + 1:
-        return [_report("inconclusive", "the function has no finite slope here", finding)]
+        unknown = Slope(np.nan, np.nan, np.inf, np.inf)  # the slope may well be infinite
+        return _report("inconclusive", TOO_ROUGH, replace(finding, slope=unknown))
     kind = "NaN" if np.isnan(finding.claimed) else "infinite"
     note = f"It is {kind} in {bad.size} of {claim.size} elements: look for 0/0, 0·∞ or an overflow."
-    return [_report("wrong", f"the gradient for {name} is not finite", finding, (note,))]
+    return _report("wrong", f"the gradient for {name} is not finite", finding, (note,))
 
 
 def _wrong(search: Search, first: Finding) -> Report:
@@ -138,7 +137,11 @@ def _survey(search: Search, which: int, known: Finding | None = None) -> list[Fi
     elements = elements[np.isfinite(search.problem.point[which].flat[elements])]
     if known:
         elements = np.setdiff1d(elements, known.line.elements)
-    findings = [search.examine(which, one, thorough=claim.size <= 32) for one in elements[:, None]]
+    findings = []
+    for element in elements[:, None]:
+        finding = search.examine(which, element, thorough=False)
+        sharp = finding.slope.error < 1e-7 * abs(finding.slope.value)
+        findings.append(finding if sharp or claim.size > 32 else search.examine(which, element))
     return [known, *findings] if known else findings
 
 
@@ -159,21 +162,30 @@ def _evidence(search: Search, which: int, findings: list[Finding]) -> Evidence:
 
 def _report(verdict: Verdict, summary: str, found: Finding, notes: tuple[str, ...] = ()) -> Report:
     line, slope = found.line, found.slope
-    index = np.unravel_index(line.elements[0], line.problem.point[line.which].shape)
+    problem = line.problem
+    weight, of = 1.0, ""
+    if problem.value.size > 1:
+        of = "a weighted sum of the outputs"
+        if line.moved.sum() == 1:  # then show the plain slope of that output
+            weight = problem.weights[line.moved].item()
+            of = f"output {np.argwhere(line.moved)[0].tolist()}"
+    index = np.unravel_index(line.elements[0], problem.point[line.which].shape)
+    low, high = sorted((slope.low / weight + 0.0, slope.high / weight + 0.0))  # + 0.0 clears −0
     worst = Element(
-        name=line.problem.names[line.which],
+        name=problem.names[line.which],
         index=tuple(int(i) for i in index),
         at=float(line.start[0]),
-        claimed=found.claimed,
-        numerical=slope.value,
-        error=slope.error,
-        one_sided=(slope.low, slope.high) if slope.low < slope.high else None,
+        claimed=found.claimed / weight + 0.0,
+        numerical=low / 2 + high / 2,
+        error=slope.error / abs(weight),
+        one_sided=(low, high) if low < high else None,
+        of=of,
     )
-    return Report(verdict, summary, notes, worst, differences=partial(_differences, line))
+    return Report(verdict, summary, notes, worst, differences=partial(_differences, line, weight))
 
 
-def _differences(line: Line) -> tuple[Floats, Floats]:
+def _differences(line: Line, weight: float) -> tuple[Floats, Floats]:
     steps = steps_for(line.size or 1.0)
     steps = steps[steps <= max(line.size, 1.0)]
     with np.errstate(all="ignore"):
-        return steps, np.array([(line(h) - line(-h)) / (2 * h) for h in steps])
+        return steps, np.array([(line(h) - line(-h)) / (2 * h * weight) for h in steps])

@@ -23,8 +23,8 @@ from .slope import Floats
 class RuleFailed(Exception):
     """A rule raised an error, or returned something that cannot be a gradient."""
 
-    def __init__(self, node: Node, position: int) -> None:
-        self.node, self.position = node, position
+    def __init__(self, node: Node, position: int, recording: bool) -> None:
+        self.node, self.position, self.recording = node, position, recording
 
 
 @dataclass
@@ -110,7 +110,7 @@ def _pull(
     last: list[Any] = []
 
     def pull(node: Node, position: int, grad: Any) -> Any:
-        last[:] = node, position
+        last[:] = node, position, rule is _record_rule
         return rule(node, position, grad)
 
     try:

@@ -25,6 +25,7 @@ class Element:
     numerical: float
     error: float
     one_sided: tuple[float, float] | None = None  # on a kink
+    of: str = ""  # which output these are slopes of, if there are several
 
     @property
     def label(self) -> str:
@@ -35,7 +36,7 @@ class Element:
         if self.one_sided:
             measured = "{:.10g} to {:.10g} (a kink)".format(*self.one_sided)
         return (
-            f"at {self.label} = {self.at:.10g}\n"
+            f"at {self.label} = {self.at:.10g}{self.of and f', for {self.of}'}\n"
             f"    claimed    {self.claimed:.10g}\n"
             f"    numerical  {measured} ± {self.error:.0e}"
         )
@@ -62,7 +63,10 @@ class Report:
         lines = [f"{self.verdict}: {self.summary}"]
         if self.worst and not self:
             lines.append(f"  Worst {self.worst}")
-        return "\n".join(lines + [f"  {line}" for line in self.diagnosis])
+        lines += [f"  {line}" for line in self.diagnosis]
+        if self.site:
+            lines.append(f"  {self.op} was called at {self.site}")
+        return "\n".join(lines)
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "differences": None}  # it holds the user's function
@@ -79,14 +83,15 @@ class Report:
 
             ax = plt.subplots(layout="constrained")[1]
         steps, quotients = self.differences()
-        for target, label, style in (
-            (self.worst.claimed, "from the claimed gradient", "o-"),
-            (self.worst.numerical, "from the numerical gradient", ".--"),
-        ):
+        curves = [(self.worst.claimed, "from the claimed gradient", "o-")]
+        if not self:
+            curves.append((self.worst.numerical, "from the numerical gradient", ".--"))
+        for target, label, style in curves:
             distance = abs(quotients - target)
             shown = np.isfinite(distance) & (distance > 0)
             ax.plot(steps[shown], distance[shown], style, label=label)
-        ax.update_datalim([(steps[0], self.worst.error or 1), (steps[-1], self.worst.error or 1)])
+        if not any(np.size(curve.get_xdata()) for curve in ax.lines):  # as for a straight line
+            ax.set(xlim=(steps[0], steps[-1]), ylim=(1e-16, 1))
         ax.set(xscale="log", yscale="log", xlabel="step", ylabel="distance of central difference")
         ax.set_title(f"Gradient for {self.worst.label}: {self.verdict}", parse_math=False)
         ax.legend()

@@ -11,7 +11,7 @@ RESOLUTION = 1e-4  # a pass rules out an error of this fraction of the gradient'
 SLACK = 1e-7  # the relative error that a right formula is allowed, for its own rounding
 ONE_BY_ONE = 256  # an input with more elements is checked along random directions
 GROUPS = 8  # directions to start with
-MAX_SPLITS = 200  # narrowing down to one of a million elements takes 17
+MAX_SPLITS = 100  # for each input; narrowing down to one of a million elements takes 17
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,9 @@ class Search:
         slack = SLACK * typical
 
         rough = glance(line, 1e-4 * (line.size or 1.0))
-        if not thorough:
+        # A direction that is plainly off will be split, so it needs no closer look.
+        far_off = rough.gap(claimed) > 10 * (rough.doubt + slack)
+        if not thorough or (far_off and len(elements) > 1):
             return Finding(line, claimed, rough, slack)
 
         # Most claims are right, and a close match is no accident. It must hold at an ordinary step,

@@ -100,7 +100,7 @@ def sweep(line: Line, claimed: float) -> Slope:
         right = _fit(steps, ahead, noise, line.size, power=1)
         left = _fit(steps, -behind, noise, line.size, power=1)
         central = _fit(steps, (ahead - behind) / 2, noise / 2, line.size, power=2)
-        slope = replace(_combine(left, right, central, reach), nearby=near / reach, span=span)
+        slope = replace(_combine(left, right, central, line.size, near), span=span)
 
         # Rounding inside f, as in (1e8 + x) − 1e8, makes a staircase whose treads have a clean but
         # false slope. If jumps are what ended the walk, count them as noise and walk on.
@@ -154,24 +154,29 @@ def _fit(steps: Floats, changes: Floats, noise: float, size: float, power: int) 
     return best
 
 
-def _combine(left: _Fit, right: _Fit, central: _Fit, reach: float) -> Slope:
-    dissent = 0.0
+def _combine(left: _Fit, right: _Fit, central: _Fit, size: float, near: float) -> Slope:
+    others = []
     if left.agrees_with(right):  # no kink, so take the sharpest estimate
-        fits = [left, right]
+        others = [left, right]
         if central.agrees_with(left) and central.agrees_with(right):
-            fits.append(central)
-        left = right = best = min(fits, key=lambda fit: fit.error)
-        for fit in fits:  # but one from a much finer step may have seen what it strode over
-            apart = abs(fit.value - best.value)
-            if 100 * fit.step < best.step and apart > 2 * fit.error:
-                dissent = max(dissent, 2 * apart)
-    error = max(left.error, right.error)
+            others.append(central)
+        left = right = min(others, key=lambda fit: fit.error)
+    low, high = sorted((left.value, right.value))
+    error, step, steep = max(left.error, right.error), max(left.step, right.step), max(high, -low)
+    reach, shows = max(size, 1.0), steep > 1000 * error
+
     # Detail finer than the step can hide below the rounding, so trust long steps less: beyond the
     # scale of x, or, if no slope shows at all, beyond a thousandth of it.
-    shows = max(abs(left.value), abs(right.value)) > 1000 * error
-    overreach = max(1.0, max(left.step, right.step) / (reach if shows else 1e-3 * reach))
-    low, high = sorted((left.value, right.value))
-    return Slope(low, high, error, max(SAFETY * error * overreach, dissent))
+    doubt = SAFETY * error * max(1.0, step / (reach if shows else 1e-3 * reach))
+    for fit in others:  # an estimate from a much finer step may have seen such detail
+        apart = abs(fit.value - low)
+        if 10 * fit.step < step and (
+            apart > 2 * fit.error or (not shows and 0 < fit.trouble < step)
+        ):
+            doubt = max(doubt, 2 * (apart + fit.error))
+    if shows and near:  # rounding inside f also shifts the point, and may tilt all steps alike
+        doubt += steep * min(1e-5, EPS * size / step + 100 * error * step / near)
+    return Slope(low, high, error, doubt, nearby=near / reach)
 
 
 def _first_change(line: Line, end: float) -> float:

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, Phase, assume, given, settings
 
 from ...core.tensor import Tensor
 from ...ops import Op
+from ..culprit import input_names
 from ..gradcheck import gradcheck
 from ..problem import random_upstream
 from ..report import CheckFailed, Report, deliver
@@ -47,7 +48,7 @@ def check_op(
         if not report:
             example = call_source(op.name, [source(x) for x in call.inputs], call.params)
             notes = (*report.diagnosis, f"Smallest example: {example}")
-            raise CheckFailed(replace(report, diagnosis=notes, op=report.op or op.name))
+            raise CheckFailed(replace(report, diagnosis=notes, op=report.op or op.name, site=None))
         passed.append(call)
 
     try:
@@ -76,7 +77,8 @@ def _check_call(op: Op, call: Call, order: int) -> Report:
 def _leaves(op: Op, call: Call, dtype: Any) -> list[Any]:
     ruled = {i for i, rule in enumerate(op.vjps or ()) if rule}
     inputs = [x.astype(dtype) if x.dtype.kind == "f" else x for x in call.inputs]
-    return [Tensor(x, requires_grad=True) if i in ruled else x for i, x in enumerate(inputs)]
+    names = input_names(op, len(inputs))
+    return [Tensor(x, True, name=names[i]) if i in ruled else x for i, x in enumerate(inputs)]
 
 
 def _mutation(op: Op, call: Call) -> str | None:

@@ -1,0 +1,61 @@
+"""The checks can fail: break each built-in rule in several ways, and each is caught and named."""
+
+import numpy as np
+import pytest
+from hypothesis import Phase, find, settings
+
+import tinygrad_edu as tg
+from tinygrad_edu.check import gradcheck
+from tinygrad_edu.check.properties import calls
+from tinygrad_edu.ops import TABLE
+
+RULES = [(name, i) for name, op in TABLE.items() for i, rule in enumerate(op.vjps) if rule]
+
+
+def breakages(op, position):
+    rule = op.vjps[position]
+    yield lambda *args, **params: -rule(*args, **params)
+    yield lambda *args, **params: 2 * rule(*args, **params)
+    yield lambda *args, **params: 1.0001 * rule(*args, **params)
+    yield lambda grad, out, *inputs, **params: rule(out, out, *inputs, **params)
+    if op.name != "add":  # whose two rules are the same
+        yield from (other for other in op.vjps if other and other is not rule)
+
+
+def telling_call(op, position):
+    """A small call, off the kinks, at which the rule has something to get wrong."""
+
+    def tells(call):
+        inputs, params = call
+        if inputs[position].size not in (2, 3) or any(x.size > 6 for x in inputs):
+            return False
+        if len({abs(x).sum() for x in inputs}) < len(inputs):
+            return False  # equal arguments can be swapped
+        if op.kink and np.any(op.kink(*inputs, **params) == 0):
+            return False
+        out = np.asarray(op(*inputs, **params))
+        slope = op.vjps[position](
+            np.cos(np.arange(out.size)).reshape(out.shape), out, *inputs, **params
+        )
+        return all(x.all() or x.dtype.kind != "f" for x in inputs) and abs(slope).max() > 0.1
+
+    return find(calls(op), tells, settings=settings(max_examples=1000, phases=[Phase.generate]))
+
+
+@pytest.mark.parametrize(("name", "position"), RULES)
+def test_a_broken_rule_is_caught_and_named(name, position, monkeypatch):
+    op = TABLE[name]
+    inputs, params = telling_call(op, position)
+    # The op is buried in others, none of which is the op itself.
+    before = tg.negative if name != "negative" else TABLE["positive"]
+    after = tg.sin if name != "sin" else tg.cos
+
+    def f(x):
+        return after(op(*inputs[:position], before(x), *inputs[position + 1 :], **params))
+
+    x = before(inputs[position])
+    assert gradcheck(f, x)
+    for broken in list(breakages(op, position)):
+        monkeypatch.setattr(op, "vjps", [*op.vjps[:position], broken, *op.vjps[position + 1 :]])
+        report = gradcheck(f, x, raise_on_failure=False)
+        assert (report.verdict, report.op, report.argument) == ("wrong", name, position)
