@@ -107,6 +107,18 @@ def test_inconclusive_names_its_cause(f, cause):
     assert cause in report.summary
 
 
+@pytest.mark.parametrize("x", [[2.5, 1.0], [1.0, 1.3, 1.3], [0.9, -1.9]])
+def test_a_function_that_is_nothing_but_rounding(x):
+    assert verdict(lambda x: softmax(x).sum() - 1, np.full(len(x), 1.5e-16), x) == "right"
+    assert verdict(lambda x: softmax(x).sum() - 1, np.ones_like, x) != "right"
+
+
+@pytest.mark.parametrize("scale", [1e-10, 1e-14, 1e-20, 1e-100, 1e100])
+def test_the_scale_of_the_function_does_not_matter(scale):
+    assert verdict(lambda x: scale * sin(x), lambda x: scale * cos(x), X) == "right"
+    assert verdict(lambda x: scale * sin(x), lambda x: 1.0001 * scale * cos(x), X) == "wrong"
+
+
 def test_steps_cannot_all_land_on_a_period():
     assert verdict(lambda x: sin(2 * np.pi * 1024 * x), np.zeros_like, [0.0, 1.0]) == "wrong"
 

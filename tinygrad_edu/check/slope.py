@@ -94,8 +94,6 @@ def sweep(line: Line, claimed: float) -> Slope:
         stair = _first_change(line, steps[first] if abs(ahead[first]) > 0 else -steps[first])
         if stair <= 1e-12 * span:
             noise = max(noise, stair)
-        if 0 < abs(claimed) < min(SAFETY * EPS, 1e-6 * near or np.inf) / reach:
-            noise = max(noise, EPS)  # as log(1 + exp(−100)) loses its slope in the 1
     for _ in range(8):
         right = _fit(steps, ahead, noise, line.size, power=1)
         left = _fit(steps, -behind, noise, line.size, power=1)
@@ -114,6 +112,14 @@ def sweep(line: Line, claimed: float) -> Slope:
         if not (stair or tiny):
             break
         noise = stair or min(tiny)
+
+    # A value near 0 may be all that is left of terms near 1, as in log(1 + exp(−100)) or
+    # sum(softmax(x)) − 1. If no slope shows, a claim the size of their rounding is as good as 0.
+    if line.rounding() < EPS and abs(slope.value) <= 1000 * slope.error:
+        only_rounding = near == 0 or 1e-3 * EPS < near < 1e-12
+        if abs(claimed) * reach < (1e-13 if only_rounding else min(1e-13, 1e-6 * near)):
+            error = max(slope.error, abs(claimed))
+            return replace(slope, error=error, doubt=max(slope.doubt, SAFETY * error))
 
     # If f leaps about from one float to the next, as sin(1e15·x) does, nothing can be measured.
     wild = change[:8].max() > max(1e-3 * near, 1e9 * line.rounding())
