@@ -1,0 +1,133 @@
+"""One op's part in the backward pass, as data and as text."""
+
+import linecache
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..core.graph import Flow, apply_rule
+from . import formulas
+from .formulas import term
+from .record import Record, Value
+from .text import count, numbers, printable, shorten, table, wrap
+
+Rows = list[tuple[str, str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Contribution:
+    """What an op sent to one of its inputs."""
+
+    to: str
+    rule: str
+    local: Any  # what the op's rule returned
+    summed_axes: tuple[int, ...]  # those of `local` along which the input was broadcast
+    value: Any  # `local`, summed over them
+    total: Any  # the input's gradient so far
+    use: int  # `total` covers this many of the input's uses,
+    uses: int  # out of this many
+    dropped: int  # elements that are 0, not NaN, because the result did not select them
+
+    def rows(self) -> Rows:
+        name = term(self.to)
+        rows = [("rule", f"{name}.grad {'+=' if self.uses > 1 else '='} {self.rule}")]
+        if self.dropped:
+            why = "that the result did not select: 0 is sent there, where the rule gives nan"
+            rows.append(("drops", f"{count(self.dropped, 'element')} {why}"))
+        if self.summed_axes:
+            axes = " and ".join(f"axis {axis}" for axis in self.summed_axes)
+            stretch = f"{name} was broadcast from {self.value.shape} to {self.local.shape}"
+            rows.append(("sums", f"over {axes}, as {stretch}"))
+            rows.append(("terms", numbers(self.local)))
+        rows.append(("gives", numbers(self.value)))
+        if self.uses > 1:
+            progress = f"after {self.use} of its {self.uses} uses"
+            rows.append(("total", f"{name}.grad = {numbers(self.total)}, {progress}"))
+        return rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step:
+    """One op: the gradient that it was given, and what it sent on to each input."""
+
+    number: int
+    name: str
+    op: str
+    definition: str
+    site: str  # the user's file and line number,
+    line: str  # and the code there, if Python can find it
+    values: dict[str, Any]  # the op's inputs and its result, as the forward pass recorded them
+    upstream: Any
+    contributions: list[Contribution]
+    problem: str | None  # set on the step at which the pass stopped being finite
+
+    @property
+    def title(self) -> str:
+        return f"{term(self.name)} = {self.definition}"
+
+    def forward_rows(self) -> Rows:
+        rows = [("op", f"{self.op} at {self.site}")] + [("line", self.line)] * bool(self.line)
+        for n, (name, data) in enumerate(self.values.items()):
+            rows.append(("" if n else "values", f"{term(name)} = {numbers(data)}"))
+        return rows
+
+    def backward_rows(self) -> Rows:
+        rows = [("upstream", f"{term(self.name)}.grad = {numbers(self.upstream)}")]
+        return rows + [row for contribution in self.contributions for row in contribution.rows()]
+
+    def problem_rows(self) -> Rows:
+        return [("PROBLEM", self.problem)] if self.problem else []
+
+    def __repr__(self) -> str:
+        rows = self.forward_rows() + self.backward_rows() + self.problem_rows()
+        return f"{wrap(self.title, f'Step {self.number}: ')}\n{table(rows)}"
+
+
+def is_the_spot(record: Record, value: Value) -> bool:
+    """Whether this op went wrong, or was given a leaf that already had."""
+    leaves = [x for x in record.inputs(value) if x.kind == "leaf"]
+    return any(map(record.is_culprit, [value, *leaves]))
+
+
+def make_step(record: Record, value: Value, number: int) -> Step:
+    node = value.source
+    given = zip([*node.inputs, node], [*node.operands, node.out], strict=True)
+    culprit = record.culprit if is_the_spot(record, value) else None
+    return Step(
+        number=number,
+        name=value.name,
+        op=printable(node.op.name),
+        definition=formulas.definition(record, node),
+        site=site_of(node),
+        line=shorten(printable(linecache.getline(*node.site).strip()), 170),
+        values={record[x].name: data for x, data in given if id(x) in record.values},
+        upstream=value.grad,
+        contributions=[_contribution(record, flow) for flow in value.sent],
+        problem=printable(culprit.message) if culprit else None,
+    )
+
+
+def site_of(node: Any) -> str:
+    file, line = node.site
+    return printable(f"{os.path.basename(file)}:{line}")
+
+
+@np.errstate(all="ignore")
+def _contribution(record: Record, flow: Flow) -> Contribution:
+    receiver, wide, narrow = record.receiver(flow), flow.local.shape, flow.contribution.shape
+    added = len(wide) - len(narrow)
+    axes = [axis for axis, n in enumerate(wide) if axis < added or n != narrow[axis - added]]
+    unmasked = apply_rule(flow.node, flow.position, flow.upstream)
+    return Contribution(
+        to=receiver.name,
+        rule=formulas.rule(record, flow),
+        local=flow.local,
+        summed_axes=tuple(axes),
+        value=flow.contribution,
+        total=flow.total,
+        use=record.use[id(flow)],
+        uses=len(receiver.received),
+        dropped=int(np.count_nonzero(np.isnan(unmasked) & (flow.local == 0))),
+    )
