@@ -28,7 +28,7 @@ def run_command(args: argparse.Namespace) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     for name in [args.name] if args.name else tutorials:
         tutorials[name](args.out)
-        print(f"Figures: {args.out / name}*\n")
+        print(f"Figures, graph and step-through page: {args.out / name}*\n")
 
 
 def fit_command(args: argparse.Namespace) -> None:

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from models.metrics import Array
+from tinygrad_edu import Tensor
+from tinygrad_edu.study import draw, explain
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
@@ -35,6 +37,12 @@ def figure(
         canvas = Figure(figsize=size, layout="constrained")
         yield canvas.subplots(rows, columns, sharex=True, sharey=True)
         canvas.savefig(path, dpi=120)
+
+
+def save_graph(loss: Tensor, out: Path, name: str) -> None:
+    """Save the graph of a loss, and a page that steps through its backward pass."""
+    draw(loss, out / f"{name}_graph.svg")
+    explain(loss).save(out / f"{name}_backward.html")
 
 
 def scatter_classes(axes: Any, points: Array, y: Array, names: tuple[str, str]) -> None:

@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from textwrap import indent
 
 import numpy as np
 
 from models.console import print_table
 from models.metrics import Array, log_prior, print_scores, score
 from models.network import Network, log_probabilities
+from models.plots import save_graph
 from models.training import train
 from models.tutorials import applicants
 from tinygrad_edu import Tensor, no_grad, optim
+from tinygrad_edu.study import derive
 
 EPOCHS = 1_000
 REPORTED_EPOCHS = range(0, EPOCHS, 100)
@@ -75,6 +78,7 @@ def run(out: Path, real: applicants.Applicants | None = None) -> None:
 
     batch = Tensor(x[training], name="x"), Tensor(data.admit[training], name="y")
     units = {name: train_unit(row_loss, *batch) for name, row_loss in LOSSES.items()}
+    print_error_terms(units["cross-entropy"][0], *batch)
     print_training(units)
 
     # Weight decay treats all weights alike, so the scores first get the spread of the other inputs.
@@ -90,6 +94,17 @@ def run(out: Path, real: applicants.Applicants | None = None) -> None:
     print_scores("on the test rows", {name: score(p, y[test]) for name, p in answers.items()})
     print("So few test rows say little. `tinygrad-edu fit --folds 10` tests on every row.")
     applicants.plot(data, out)
+    save_graph(mean_loss(cross_entropy, units["cross-entropy"][0], *batch), out, "admissions")
+    network_loss = network.loss(*network.batch(standard[training], y[training]))
+    save_graph(network_loss, out, "admissions_network")
+
+
+def print_error_terms(w: Tensor, x: Tensor, y: Tensor) -> None:
+    for name, row_loss in LOSSES.items():
+        h, p = unit(w, x)
+        loss = row_loss(p, y).sum()
+        print(f"\nThe error term is −∂loss/∂h. For {name}:\n")
+        print(indent(str(derive(loss, h)), "   "))
 
 
 def print_training(units: dict[str, tuple[Tensor, list[float]]]) -> None:

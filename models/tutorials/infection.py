@@ -6,7 +6,7 @@ import numpy as np
 
 from models.console import print_table
 from models.metrics import Array
-from models.plots import figure, scatter_classes
+from models.plots import figure, save_graph, scatter_classes
 from models.training import train
 from tinygrad_edu import Tensor, nn, no_grad, optim
 
@@ -66,6 +66,7 @@ def run(out: Path) -> None:
     p = model.probability(np.array(NEW_PATIENT))
     print(f"A new patient with readings {NEW_PATIENT} is infected with probability {p:.3f}.")
     plot(model, x, t, out / "infection.png")
+    save_graph(model.loss(*batch), out, "infection")
 
 
 def plot(model: Screening, x: Array, t: Array, path: Path) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from models.console import print_table
 from models.metrics import Array
 from models.network import Network
-from models.plots import figure
+from models.plots import figure, save_graph
 from models.training import train
 from models.tutorials.infection import Screening, patients
 from tinygrad_edu import Tensor, optim
@@ -35,7 +35,7 @@ def run(out: Path) -> None:
         step: (model.accuracy(*training), model.accuracy(*test))
         for step in train(model.loss, optimizer, [batch], range(1, STEPS + 1))
     }
-    wide = overfit((x[:FEW_ROWS], t[:FEW_ROWS]), test)
+    wide = overfit((x[:FEW_ROWS], t[:FEW_ROWS]), test, out)
 
     rows = [
         [f"{step:,}", *(f"{accuracy:.6f}" for accuracy in logistic[step] + wide[step])]
@@ -56,7 +56,7 @@ def run(out: Path) -> None:
 
 
 def overfit(
-    training: tuple[Array, Array], test: tuple[Array, Array]
+    training: tuple[Array, Array], test: tuple[Array, Array], out: Path
 ) -> dict[int, tuple[float, float]]:
     """Train a wide network with nothing to restrain it. Give both accuracies by step."""
     mean, scale = training[0].mean(axis=0), training[0].std(axis=0)
@@ -67,7 +67,9 @@ def overfit(
 
     batch = network.batch((training[0] - mean) / scale, training[1])
     optimizer = optim.Adam(network.parameters(), lr=0.01)
-    return {
+    history = {
         step: (accuracy(*training), accuracy(*test))
         for step in train(network.loss, optimizer, [batch], [1, *range(10, STEPS + 1, 10)])
     }
+    save_graph(network.loss(*batch), out, "overfitting")
+    return history

@@ -40,7 +40,7 @@ def test_infection(command):
     assert accuracies.tolist() == [0.885714, 0.914286, 0.971429, 0.971429] + [0.942857] * 6
     assert weights(report) == pytest.approx([-15.6304, 0.5603, 0.492596], abs=5e-4)
     assert f"probability {1 / (1 + np.exp(15.6304 - 0.5603 * 15 - 0.492596 * 16)):.3f}" in report
-    assert saved() == {"infection.png"}
+    assert saved() == {"infection.png", "infection_graph.svg", "infection_backward.html"}
 
 
 def test_overfitting(command):
@@ -51,7 +51,7 @@ def test_overfitting(command):
     assert weights(report) == pytest.approx([-2.247582, 0.076663, 0.087081], abs=1e-5)
     assert wide_training[-1] > 0.98
     assert wide_test[-1] < test[-1]
-    assert saved() == {"overfitting.png"}
+    assert saved() == {"overfitting.png", "overfitting_graph.svg", "overfitting_backward.html"}
 
 
 def test_admissions_on_the_real_file(command, data_dir):
@@ -70,11 +70,17 @@ def test_admissions_on_the_real_file(command, data_dir):
     assert "rose" not in report
 
 
-def test_admissions_says_when_it_simulates(command):
+def test_admissions_says_that_it_simulates_and_derives_the_error_terms(command):
     _, report, _ = command("run", "admissions")
     assert "simulated" in report
     assert table(report, "on the test rows").shape == (4, 3)
-    assert saved() == {"admissions.png", "admissions_by_rank.png"}
+    assert "= (p - y) * p * (1 - p)\n" in report
+    assert "= p - y\n" in report
+    assert saved() == {"admissions.png", "admissions_by_rank.png"} | {
+        f"admissions{model}_{view}"
+        for model in ("", "_network")
+        for view in ("graph.svg", "backward.html")
+    }
 
 
 def test_a_rising_error_is_flagged(capsys):
