@@ -1,8 +1,8 @@
 """A gradient as a formula.
 
 forward.py and constants.py turn the graph into expressions. chain.py runs the real backward pass on
-them. algebra.py and arrays.py simplify what comes out, with SymPy behind terms.py. solve.py
-checks the result against the backward pass; text.py, latex.py and source.py write it down.
+them. algebra.py and arrays.py simplify what comes out, with SymPy behind terms.py. checking.py
+compares the result with the backward pass; text.py, latex.py and source.py write it down.
 """
 
 import sys
@@ -23,4 +23,4 @@ def derive(loss: Tensor, wrt: Tensor) -> Derivation:
     from .solve import solve  # here, because SymPy is slow to import
 
     caller = sys._getframe(1)  # an array cannot be given a name, so it takes its variable's
-    return solve(loss, wrt, {**caller.f_globals, **caller.f_locals})
+    return solve(loss, wrt, [*caller.f_locals.items(), *caller.f_globals.items()])

@@ -64,8 +64,9 @@ class Algebra:
         self.of[expr] = self.terms.symbol(name, leading=True)
 
     def _arithmetic(self, expr: Expr) -> Term | None:
-        if expr.is_constant and dtype_of(expr).kind in "fiu" and np.size(expr.value) == 1:
-            return self.terms.number(np.ravel(expr.value)[0])
+        if expr.is_constant and dtype_of(expr).kind in "fiu":
+            values = np.unique(expr.value)  # a rule's np.ones(shape) is a number too
+            return self.terms.number(values[0]) if len(values) == 1 else None
         recorded = expr in self.forward.values
         if expr.op is None or (dtype_of(expr).kind != "f" and not recorded):
             return None

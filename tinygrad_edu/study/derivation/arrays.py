@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...ops import reductions
-from ...ops.elementwise import exp
+from ...ops.elementwise import exp, where
 from ...ops.products import matmul
 from ...ops.structure import gather, reshape, scatter_add, transpose
 from ...symbolic import Expr
@@ -26,14 +26,24 @@ class ArrayAlgebra(Algebra):
         if op is reductions.sum:
             return self._sum(expr)
         if op is matmul:
-            (a, left), (b, right) = map(self._numbers_out, inputs)
-            return a * b * self.terms.symbol(self.build.apply(op, left, right), leading=True)
+            return self._product(*inputs)
         if op in (reshape, transpose, gather, scatter_add):
             return self._move(expr)
         if op is exp and inputs[0].op is reductions.log_softmax:
             logits, params = self._input(inputs[0].inputs[0]), inputs[0].params
             return self.terms.symbol(self.build.apply(reductions.softmax, logits, **params))
         return super()._call(expr)
+
+    def _product(self, left: Expr, right: Expr) -> Term:
+        if _is_scaling(left, right):
+            return self.of[left] * self.of[right]
+        (a, left), (b, right) = self._numbers_out(left), self._numbers_out(right)
+        product, dropped = self.build.apply(matmul, left, right), self.dropped
+        if dropped.is_sparse(product) and dropped.is_risky(
+            right if dropped.is_sparse(left) else left
+        ):
+            product = self.build.apply(where, dropped.kept(product), product, 0)
+        return a * b * self.terms.symbol(product, leading=True)
 
     def _numbers_out(self, expr: Expr) -> tuple[Term, Expr]:
         if expr in self.forward.values:
@@ -74,13 +84,16 @@ class ArrayAlgebra(Algebra):
         arrays = [atom for atom in atoms if np.ndim(atom.value)]
         if not arrays and (expr.op is not scatter_add or is_reshape(expr)):
             return term
-        if is_reshape(expr):
-            if before == after:
-                return term
-            # f(p.reshape(-1), y), shaped back, is f(p, y shaped like p).
-            back = {a: a.inputs[0] for a in arrays if is_reshape(a) and _source_shape(a) == after}
-            if back and all(np.shape(a.value) == before for a in arrays):
-                rest = {a: self.build.apply(reshape, a, shape=after) for a in arrays}
+        if is_reshape(expr) and before == after:
+            return term
+        if is_reshape(expr) or expr.op is transpose:
+            # f(p.reshape(-1), y), shaped back, is f(p, y shaped like p). So too for a transpose.
+            back = {a: a.inputs[0] for a in arrays if _undoes(expr, a)}
+            flips = expr.op is transpose
+            alike = all(np.shape(a.value) == before for a in arrays)
+            if alike and (back or (flips and len(arrays) == 1)):
+                op, params = (transpose, expr.params) if flips else (reshape, {"shape": after})
+                rest = {a: self.build.apply(op, a, **params) for a in arrays if a not in back}
                 return self._replace(term, rest | back)
         elif expr.op is scatter_add and is_pick(expr):
             # f(p[rows, labels]), put back where it came from, is f(p) times a one-hot matrix.
@@ -92,8 +105,6 @@ class ArrayAlgebra(Algebra):
                 whole = self._replace(term, {a: a.inputs[0] for a in picks})
                 return self.terms.symbol(onehot) * whole
         outside, inside = self._numbers_out(x)
-        if expr.op is transpose is inside.op and _is_inverse(expr, inside):
-            return outside * self._term(inside.inputs[0])
         moved = self.build.apply(expr.op, inside, *indices, **expr.params)
         return outside * self.terms.symbol(moved)
 
@@ -104,10 +115,18 @@ class ArrayAlgebra(Algebra):
         return self.of[expr] if expr in self.forward.values else self.terms.symbol(expr)
 
 
+def _is_scaling(left: Expr, right: Expr) -> bool:
+    """Whether a matrix product is a column or a row times a 1×1 matrix."""
+    shapes = np.shape(left.value), np.shape(right.value)
+    return (1, 1) in shapes and all(len(shape) == 2 for shape in shapes)
+
+
 def _source_shape(move: Expr) -> tuple[int, ...]:
-    return np.shape(move.inputs[0].value)
+    return tuple(np.shape(move.inputs[0].value))
 
 
-def _is_inverse(outer: Expr, inner: Expr) -> bool:
-    axes = [inner.params["axes"][i] for i in outer.params["axes"]]
-    return axes == sorted(axes)
+def _undoes(outer: Expr, inner: Expr) -> bool:
+    if outer.op is transpose is inner.op:
+        axes = [inner.params["axes"][i] for i in outer.params["axes"] if i < np.ndim(inner.value)]
+        return axes == list(range(len(outer.params["axes"])))
+    return is_reshape(outer) and is_reshape(inner) and _source_shape(inner) == np.shape(outer.value)

@@ -16,18 +16,21 @@ from .forward import Forward
 SHORT, LONG = 3, 20  # `1 - p` needs no name; past 20 names and ops, a value gets one
 
 
-def trace(path: Sequence[Node], seed: Any, forward: Forward, masked: bool) -> dict[Node, Expr]:
-    """Each node's gradient, just as the rules compute it. The first node is the one asked for."""
-    gradients: dict[Node, Expr] = {}
+def trace(path: Sequence[Node], seed: Any, forward: Forward, masked: bool) -> dict[Expr, Expr]:
+    """The gradient of each value on the path, just as the rules compute it."""
+    gradients: dict[Expr, Expr] = {}
+    originals = _merged(path, forward)
 
     def mark(node: Node, gradient: Symbol) -> Expr:
         # Addition hands one gradient on to several nodes. Wrapped in a unary +, each has its own.
-        if node not in gradients or gradients[node].inputs[0] is not gradient.expr:
-            gradients[node] = Expr(gradient.expr.value, positive, (gradient.expr,))
-        return gradients[node]
+        value = forward.exprs[originals[node]]
+        if value not in gradients or gradients[value].inputs[0] is not gradient.expr:
+            gradients[value] = Expr(gradient.expr.value, positive, (gradient.expr,))
+        return gradients[value]
 
     def pull(node: Any, position: int, upstream: Symbol) -> Symbol:
-        exprs = mark(node, upstream), forward.exprs[node], *forward.operands[node]
+        value = forward.exprs[originals[node]]
+        exprs = mark(node, upstream), value, *value.inputs
         arguments = [x.value if x.is_constant else Symbol(x) for x in exprs]
         rule = node.op.vjps[position]
         try:
@@ -38,16 +41,27 @@ def trace(path: Sequence[Node], seed: Any, forward: Forward, masked: bool) -> di
             local = Op(f"{node.op.name}_rule", rule, vjps=[])(*arguments, **node.params)
         return local if isinstance(local, Symbol) else Symbol(constant(local))
 
-    start, wanted = Symbol(constant(seed)), {path[0]}
+    order, start = list(originals), Symbol(constant(seed))
     if masked:
-        result, _ = selected_gradients(path, start, wanted, pull)
+        result, _ = selected_gradients(order, start, {order[0]}, pull)
     else:
-        result = backpropagate(path, start, wanted, pull)
-    mark(path[0], result[path[0]])
+        result = backpropagate(order, start, {order[0]}, pull)
+    mark(order[0], result[order[0]])
     return gradients
 
 
-def landmarks(forward: Forward, gradients: dict[Node, Expr], wrt: Node) -> set[Expr]:
+def _merged(path: Sequence[Node], forward: Forward) -> dict[Node, Node]:
+    """The path with one node for each value, however often it was computed: {copy: original}."""
+    copies: dict[Node, Node] = {}
+    by_value: dict[Any, Node] = {}
+    for node in path:
+        parents = tuple((i, copies[parent]) for i, parent in node.parents if parent in copies)
+        copy = Node(node.out, node.op, node.inputs, node.operands, node.params, parents)
+        copies[node] = by_value.setdefault((forward.exprs[node], parents), copy)
+    return {copy: node for node, copy in copies.items()}
+
+
+def landmarks(forward: Forward, gradients: dict[Expr, Expr], wrt: Node) -> set[Expr]:
     """The values that go by a name. The others are written out where they are used."""
     uses = Counter(x for expr in forward.values for x in set(expr.inputs))
     backward = [x for x in ordered(gradients.values()) if x not in forward.values]

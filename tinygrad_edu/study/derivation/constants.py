@@ -2,11 +2,11 @@
 
 Ops on values that need no gradient are not recorded, so `1 - y` reaches the graph as bare numbers.
 All that is left to go by is that they equal 1 - y. So a relation is only ever a proposal: solve.py
-takes it if terms then cancel, and the derivation says that it was assumed.
+takes it if terms then cancel or many elements match, and the derivation says that it was assumed.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from ...symbolic import Expr, variable
 from ..names import display_names
 from .builder import is_built_in
 
+Scope = Sequence[tuple[Any, Any]]  # the caller's variables, the nearest first
+
 # Each is an op and its inputs, with ... for the other constant. None is a plain copy.
 Form = tuple[Any, ...] | None
 COMPLEMENT = (subtract, 1, ...)
@@ -29,24 +31,26 @@ FORMS: list[Form] = [None, COMPLEMENT, (negative, ...), (subtract, ..., 1), (add
 class Relation(NamedTuple):
     base: Expr
     form: Form
+    transposed: bool
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether so many elements match that chance is no explanation. Copies are too common."""
+        is_copy = self.form is None and not self.transposed
+        return not is_copy and self.base.value.size >= 10 and _varies(self.base.value)
 
 
 class Inputs:
     """A variable for each leaf, and for each array or tensor that needs no gradient."""
 
-    def __init__(self, order: Sequence[Node], scope: Mapping[str, Any]) -> None:
+    def __init__(self, order: Sequence[Node], scope: Scope) -> None:
         self.names = display_names(order[-1])
         self.at: dict[tuple[Node, int], Expr] = {}  # by the node and position that use it
         self.constants: list[Expr] = []
         self.unnamed: set[Expr] = set()
         self._loose: set[Expr] = set()  # unnamed, or named only by its values
         self._taken = set(self.names.values())
-        self._scope = {
-            name: x
-            for name, x in scope.items()
-            if type(x) in (np.ndarray, Tensor) and not str(name).startswith("_")
-            if x.dtype.kind in "fiub" and not getattr(x, "requires_grad", False)
-        }
+        self._scope = _arrays_in(scope)
         versions: dict[int, list[Expr]] = defaultdict(list)  # an array may change between uses
         results = {id(node) for node in order if node.op is not None}
         for node in order:
@@ -99,25 +103,35 @@ class Inputs:
         for base in [*named, *self._outside(), *(x for x in self.constants if x in self.unnamed)]:
             # Where y is 1 throughout, 1 - y and y - 1 cannot be told apart. Take the usual one.
             forms = FORMS if _varies(base.value) else [COMPLEMENT]
-            family = {
-                expr: Relation(base, form)
-                for form in forms
-                for expr in lookalikes.get(_sample(base.value, form), ())
-                if expr is not base and _same(expr.value, _evaluate(form, base.value))
-            }
+            family: dict[Expr, Relation] = {}
+            for transposed in (False, True)[: 1 + (base.value.ndim == 2)]:
+                values = base.value.T if transposed else base.value
+                for form in forms:
+                    for expr in lookalikes.get(_sample(values, form), ()):
+                        if expr is not base and _same(expr.value, _evaluate(form, values)):
+                            family.setdefault(expr, Relation(base, form, transposed))
             if family:
                 proposals.append(family)
         return proposals
 
     def _outside(self) -> list[Expr]:
         """The caller's other arrays: with -y * log(p) - (1 - y) * log(1 - p), y is not an input."""
-        shapes = {np.shape(x.value) for x in self._loose}
-        found = {getattr(x, "label", None) or name: x for name, x in self._scope.items()}
+        sizes = {np.size(x.value) for x in self._loose}
         return [
-            variable(str(name), np.array(values_of(x)))
-            for name, x in found.items()
-            if x.shape in shapes and name not in self._taken
+            variable(name, np.array(values_of(x)))
+            for name, x in self._scope.items()
+            if x.size in sizes and name not in self._taken
         ]
+
+
+def _arrays_in(scope: Scope) -> dict[str, Any]:
+    """The arrays, and the tensors that need no gradient, under their labels or variables."""
+    arrays: dict[str, Any] = {}
+    for name, x in scope:
+        is_data = type(x) is np.ndarray or (type(x) is Tensor and not x.requires_grad)
+        if is_data and x.dtype.kind in "fiub" and str(name)[:1].isalpha():
+            arrays.setdefault(str(getattr(x, "label", None) or name), x)
+    return arrays
 
 
 def _is_literal(x: Any) -> bool:

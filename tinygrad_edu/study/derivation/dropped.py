@@ -79,7 +79,7 @@ class Dropped:
         if op is ew.where:
             condition = expr.inputs[0]
             yes, no = (self._kept.get(x, not is_zero(x)) for x in expr.inputs[1:])
-            if yes is True and no is False and dtype_of(condition).kind == "b":
+            if yes in (True, condition) and no is False and dtype_of(condition).kind == "b":
                 return condition
             return build.apply(op, condition, yes, no)
         if op in (ew.add, ew.subtract):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.graph import Node
-from ...ops.structure import Slot, gather
+from ...ops.structure import Slot, gather, transpose
 from ...symbolic import Expr, ordered, variable
 from .builder import ARANGE, Builder, is_built_in
 from .constants import Inputs, Relation
@@ -20,11 +20,10 @@ class Forward:
     ) -> None:
         self.build = Builder()
         self.exprs: dict[Node, Expr] = {}
-        self.operands: dict[Node, tuple[Expr, ...]] = {}
         self.names: dict[Expr, str] = {}
         self.labelled: set[Expr] = set()
         self.assumed = {x: self._related(relation) for x, relation in relations.items()}
-        self.constants = {*inputs.constants, *(base for base, _ in relations.values())}
+        self.constants = {*inputs.constants, *(x.base for x in relations.values())}
         self.unnamed = inputs.unnamed
         self._inputs = inputs
         for node in order:
@@ -33,7 +32,7 @@ class Forward:
         if order[-1].op is None:
             self.exprs[order[-1]] = variable(inputs.names[id(order[-1])], order[-1].out)
         self.root = self.exprs[order[-1]]
-        used = [x for operands in self.operands.values() for x in operands]
+        used = [x for node in order for x in self.exprs[node].inputs]
         self.values = dict.fromkeys(ordered([*used, self.root]))
         for expr in self.values:
             self.build.share(expr)
@@ -49,7 +48,7 @@ class Forward:
         else:
             expr = self.build.share(expr)  # sigmoid(h), written twice, is one p
         self.names.setdefault(expr, self._inputs.names[id(node)])
-        self.exprs[node], self.operands[node] = expr, operands
+        self.exprs[node] = expr
 
     def _operand(self, node: Node, position: int) -> Expr:
         given, value = node.inputs[position], node.operands[position]
@@ -69,7 +68,9 @@ class Forward:
         return self.build.number(given)
 
     def _related(self, relation: Relation) -> Expr:
-        base, form = relation
+        base, form, transposed = relation
+        if transposed:
+            base = self.build.apply(transpose, base, axes=(1, 0))
         if form is None:
             return base
         return self.build.arithmetic(form[0], *(base if x is ... else x for x in form[1:]))

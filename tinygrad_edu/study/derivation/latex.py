@@ -30,7 +30,7 @@ def latex(page: Page) -> str:
     writer = _Latex(page)
     rows = [row for line in page.forward + page.backward for row in writer.rows(line)]
     rows += [rf"& {_upright(note)}" for note in page.notes()]
-    return "$$\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}$$"
+    return "$$\\begin{aligned}\n" + " \\\\[4pt]\n".join(rows) + "\n\\end{aligned}$$"
 
 
 class _Latex:
@@ -42,11 +42,11 @@ class _Latex:
 
     def rows(self, line: Line) -> list[str]:
         left, forms = line
-        first, *rest = (self._form(x)[0] if x is left else self._operand(x) for x in forms)
+        first, *rest = (self._operand(x, SUM, define=x is left) for x in forms)
         return [f"{self.names[left]} &= {first}", *(f"&= {form}" for form in rest)]
 
-    def _operand(self, expr: Expr, binding: int = COMPARISON) -> str:
-        if expr in self.names:
+    def _operand(self, expr: Expr, binding: int = COMPARISON, define: bool = False) -> str:
+        if expr in self.names and not define:
             text, own = self.names[expr], POWER if expr in self.page.gradients else ATOM
         else:
             text, own = self._form(expr)
@@ -67,8 +67,11 @@ class _Latex:
             # Side by side is the matrix product, so the elementwise one needs its own sign.
             arrays = np.ndim(a.value) and np.ndim(b.value)
             sign = r"\," if op is matmul else r"\odot" if arrays else r"\cdot"
-            left = operand(a, PRODUCT if a.op is op else POWER)
+            signed = a.op is ew.negative or is_number(a)
+            left = operand(a, SUM if signed else PRODUCT if a.op is op else POWER)
             return f"{left} {sign} {operand(b, POWER)}", PRODUCT
+        if op is ew.divide and is_number(b) and a.op and a not in self.names:
+            return rf"\frac{{1}}{{{operand(b)}}} \, {operand(a, PRODUCT)}", PRODUCT
         if op is ew.divide:
             return rf"\frac{{{operand(a)}}}{{{operand(b)}}}", POWER
         if op in (ew.power, ew.square):
@@ -109,7 +112,7 @@ class _Latex:
 
     def _axis(self, expr: Expr) -> str:
         axis = expr.params["axis"]
-        return "" if axis is None else _upright(f"axis {','.join(map(str, np.ravel(axis)))}")
+        return "" if axis is None else _upright(f"axis={','.join(map(str, np.ravel(axis)))}")
 
 
 def _number(value: Any) -> tuple[str, int]:

@@ -4,6 +4,7 @@ SymPy cannot be interrupted, so time is bounded by what it is given: only small 
 many of them. The result is then the same on every machine.
 """
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -19,7 +20,7 @@ MOST_MOVES, MOST_ROUNDS = 8, 3
 
 class Shortener:
     def __init__(self, allowance: int) -> None:
-        self.allowance = allowance  # roughly, in milliseconds
+        self.allowance = allowance  # each term that is factored costs its number of monomials
         self._known: dict[Term, Term] = {}
 
     def shorten(self, term: Term, definitions: Mapping[Term, Term]) -> Term:
@@ -95,11 +96,31 @@ def is_finite(term: Term) -> bool:
 
 def _factored(term: Term) -> Term:
     """Factors in lowest terms. Those in the same symbols are joined if 1 - a**2 is shorter."""
+    field, *_ = sympy.field(sorted(term.free_symbols, key=str), sympy.ZZ)
+    fraction = field.from_expr(term)
     groups = defaultdict(list)
-    for factor in sympy.Mul.make_args(sympy.factor(term)):
+    for factor in sympy.Mul.make_args(_factor(fraction.numer) / _factor(fraction.denom)):
         groups[frozenset(factor.free_symbols), factor.as_base_exp()[1] > 0].append(factor)
     products = [sympy.Mul(*group) for group in groups.values()]
     return sympy.Mul(*(min(product, sympy.expand(product), key=cost) for product in products))
+
+
+def _factor(polynomial: Any) -> Term:
+    """Split off each factor that lacks one of the symbols, or is repeated.
+
+    sympy.factor finds a few more, but by a random search that now and then takes seconds.
+    """
+    symbols = [x for x in polynomial.ring.gens if polynomial.degree(x) > 0]
+    if len(symbols) <= 1:
+        return sympy.factor(polynomial.as_expr())
+    for x in symbols:
+        coefficients = (polynomial.coeff_wrt(x, n) for n in range(polynomial.degree(x) + 1))
+        common = functools.reduce(lambda a, b: a.gcd(b), filter(None, coefficients))
+        if common.is_ground:  # a repeated factor divides the derivative too
+            common = polynomial.gcd(polynomial.diff(x))
+        if not common.is_ground:
+            return _factor(common) * _factor(polynomial.quo(common))
+    return sympy.Mul(*polynomial.as_expr().primitive())
 
 
 def _solutions(name: Term, value: Term) -> Iterator[tuple[Term, Term]]:

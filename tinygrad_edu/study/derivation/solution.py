@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-from ...core.graph import Node
 from ...symbolic import Expr, ordered
 from .builder import size
 from .forward import Forward
 
 
 class Step(NamedTuple):
-    node: Node
+    value: Expr  # of the forward pass
     name: Expr  # stands for the gradient in later steps
     link: Expr  # the gradient, from the gradients of the values that use this one
     formula: Expr  # the gradient, from the values of the forward pass

@@ -1,21 +1,17 @@
-"""Derive a gradient, and check it against the backward pass."""
+"""Derive a gradient: trace the backward pass, simplify it, and keep what checks out."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
-import numpy as np
-
-from ...core.blame import GradientError, blame_gradient, blame_value, describe
-from ...core.graph import Flow, Node, topological_order
-from ...core.selection import has_nan, selected_gradients
+from ...core.blame import GradientError, describe
+from ...core.graph import Node, topological_order
 from ...core.tensor import Tensor, seed_for
 from ...ops.elementwise import positive
 from ...symbolic import Expr, ordered
 from .arrays import ArrayAlgebra
 from .builder import size
 from .chain import landmarks, trace
-from .constants import Inputs, Relation
+from .checking import Expected
+from .constants import Inputs, Relation, Scope
 from .forward import Forward
 from .result import Derivation
 from .shorten import Shortener
@@ -27,29 +23,32 @@ MOST_TRIALS = 6  # of relations between constants
 LONGEST = 24  # a longer gradient is not written out again; later lines refer to it
 
 
-def solve(loss: Tensor, wrt: Tensor, scope: Mapping[str, Any]) -> Derivation:
+def solve(loss: Tensor, wrt: Tensor, scope: Scope) -> Derivation:
     order, path = _between(loss, wrt)
     seed = seed_for(loss, None)
-    expected = _Expected(order, path, seed)
+    expected = Expected(order, path, seed)
     inputs, shortener = Inputs(order, scope), Shortener(ALLOWANCE)
 
     def attempt(relations: Mapping[Expr, Relation], simplify: bool = True) -> Solution:
         forward = Forward(order, wrt, inputs, relations)
         gradients = trace(path, seed, forward, masked=not simplify)
         named = landmarks(forward, gradients, wrt)
-        # A value that was computed twice has its gradient in two parts, and neither gets a line.
-        single = {x for x, count in Counter(forward.exprs.values()).items() if count == 1} & named
-        stops = [node for node in path[-2:0:-1] if forward.exprs[node] in single]
-        return _solution(forward, named, gradients, [*stops, wrt], shortener if simplify else None)
+        stops = [x for x in gradients if x in named and x is not forward.root] or [forward.root]
+        return _solution(
+            forward, named, {gradients[x]: x for x in stops}, shortener if simplify else None
+        )
 
     relations: dict[Expr, Relation] = {}
-    best, trials = attempt(relations), min(MOST_TRIALS, MOST_OPS // len(order))
+    best, trials = attempt(relations), min(MOST_TRIALS, MOST_OPS // len(order) + 1)
     for proposal in inputs.proposals():
-        bases = {base for base, _ in (relations | proposal).values()}
-        if trials and not (proposal.keys() & relations or bases & (relations | proposal).keys()):
+        both = relations | proposal
+        if proposal.keys() & relations or any(x.base in both for x in both.values()):
+            continue
+        if trials > 0:
             trials -= 1
-            if (tried := attempt(relations | proposal)).length < best.length:
-                best, relations = tried, relations | proposal
+            tried = attempt(both)
+            if tried.length < best.length or all(x.is_telling for x in proposal.values()):
+                best, relations = tried, both
     if derivation := expected.checked(best) or expected.checked(attempt({}, simplify=False)):
         return derivation
     raise GradientError(
@@ -83,72 +82,26 @@ def _between(loss: Tensor, wrt: Tensor) -> tuple[list[Node], list[Node]]:
 
 
 def _solution(
-    forward: Forward,
-    named: set[Expr],
-    gradients: dict[Node, Expr],
-    stops: Sequence[Node],
-    shortener: Shortener | None,
+    forward: Forward, named: set[Expr], stops: dict[Expr, Expr], shortener: Shortener | None
 ) -> Solution:
-    """Each stop's gradient twice: from the gradients just after it, and from the forward values."""
-    wanted = {gradients[node]: node for node in stops}
+    """Each {gradient: value} twice: from the gradients just after it, and from forward values."""
     if shortener is None:
-        steps = [Step(node, x, x.inputs[0], x.inputs[0]) for x, node in wanted.items()]
+        steps = [Step(value, x, x.inputs[0], x.inputs[0]) for x, value in stops.items()]
         return Solution(forward, named, steps, [], simplified=False)
     by_links = ArrayAlgebra(forward, named, Shortener(0))
     in_full = ArrayAlgebra(forward, named, shortener)
-    done: dict[Node, Step] = {}
+    done: dict[Expr, Step] = {}
     names = set(named)
-    for expr in ordered(wanted):
+    for expr in ordered(stops):
         by_links.read(expr)
         in_full.read(expr)
-        if (node := wanted.get(expr)) is not None:
+        if expr in stops:
             formula = in_full.formula(expr)
             name = Expr(formula.value, positive, (formula,))
-            done[node] = Step(node, name, by_links.formula(expr), formula)
+            done[expr] = Step(stops[expr], name, by_links.formula(expr), formula)
             names.add(name)
             by_links.rename(expr, name)
             if size(formula, names, LONGEST) >= LONGEST:
                 in_full.rename(expr, name)
     sums = [x for x in forward.values if x in by_links.sums_to_one or x in in_full.sums_to_one]
-    return Solution(forward, named, [done[node] for node in stops], sums, simplified=True)
-
-
-class _Expected:
-    """What the backward pass gives, and how near to it a formula must come."""
-
-    def __init__(self, order: Sequence[Node], path: Sequence[Node], seed: Any) -> None:
-        if not np.isfinite(order[-1].out).all():
-            raise GradientError(f"the result is not finite: {blame_value(order[-1]).message}")
-        flows: list[Flow] = []
-        self.gradients, _ = selected_gradients(path, seed, set(path), flows=flows)
-        if has_nan(self.gradients[path[0]]):
-            raise GradientError(
-                f"a gradient is NaN: {blame_gradient(path, seed, path[:1]).message}"
-            )
-        values = [np.asarray(x) for node in order for x in (node.out, *node.operands)]
-        self.eps = max(float(np.finfo(x.dtype).eps) for x in values if x.dtype.kind == "f")
-        # Where terms cancel, the backward pass itself leaves a rounding error of their size.
-        self.noise = 16 * self.eps * max((_largest(flow.local) for flow in flows), default=0)
-
-    def checked(self, solution: Solution) -> Derivation | None:
-        """The derivation, if every line of it and its source agree with the backward pass."""
-        steps = solution.steps
-        if solution.simplified and not all(
-            self._agrees(step.node, x.value) for step in steps for x in (step.link, step.formula)
-        ):
-            return None
-        derivation = Derivation(solution)
-        with np.errstate(all="ignore"):
-            result = derivation.function(**derivation.arguments)
-        return derivation if self._agrees(steps[-1].node, result) else None
-
-    def _agrees(self, node: Node, value: Any) -> bool:
-        expected = self.gradients[node]
-        if np.shape(value) != np.shape(expected):
-            return False
-        tolerance = self.eps**0.5 * _largest(expected) + self.noise
-        return bool(np.all(np.isclose(value, expected, 0, tolerance) | np.isnan(expected)))
-
-
-def _largest(values: Any) -> float:
-    return float(np.max(abs(values), initial=0, where=np.isfinite(values)))
+    return Solution(forward, named, [done[x] for x in stops], sums, simplified=True)

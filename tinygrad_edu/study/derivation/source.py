@@ -28,8 +28,8 @@ def source(solution: Solution) -> Source:
     forward, last = solution.forward, solution.steps[-1]
     hints = {x: forward.names[x] for x in solution.named}
     for step in solution.steps:
-        hints[step.name] = f"grad_{forward.names[forward.exprs[step.node]]}"
-    result = _cast(last.formula, dtype_of(forward.exprs[last.node]))
+        hints[step.name] = f"grad_{forward.names[step.value]}"
+    result = _cast(last.formula, dtype_of(last.value))
     parts, dropped = ordered([result]), Dropped(forward.build, forward.values)
     hints |= helpers(parts, hints)
     plain = _in_numpy(result)
@@ -44,7 +44,7 @@ def source(solution: Solution) -> Source:
     needed = {*order, *solution.sums_to_one}
     variables = [x for x in forward.values if x.name is not None and x in needed]
     arguments = {writer.name(x, str(x.name)): x.value for x in variables}
-    name = writer.identifier(f"grad_{forward.names[forward.exprs[last.node]]}")
+    name = writer.identifier(f"grad_{forward.names[last.value]}")
     body = _docstring(solution, writer, variables)
     for rows in solution.sums_to_one:
         body.append(
@@ -67,6 +67,8 @@ def source(solution: Solution) -> Source:
 
 
 class _SourceWriter(Writer):
+    largest_literal = 100_000
+
     def assign(self, expr: Expr, hint: str) -> list[str]:
         if expr.op is not structure.scatter_add:
             code = self.code(expr)
@@ -80,12 +82,6 @@ class _SourceWriter(Writer):
         if len(expr.inputs) > 1 and not is_onehot(expr):  # an element may be named twice
             fill = f"np.add.at({name}, np.s_[{key}], {self.operand(values)})"
         return [f"{name} = np.zeros({self.literal(expr.params['shape'])}{dtype})", fill]
-
-    def literal(self, value: Any) -> str:
-        small = type(value) is np.ndarray and 0 < value.size <= 16 and value.dtype.char in "?lfd"
-        if small and np.isfinite(value).all():
-            return f"np.array({value.tolist()}, np.{value.dtype.name})"
-        return super().literal(value)
 
 
 def _docstring(solution: Solution, writer: Writer, variables: list[Expr]) -> list[str]:

@@ -66,14 +66,15 @@ class Terms:
 
     def _product(self, number: Term, factors: list[tuple[Term, int]]) -> Expr:
         build = self._build
-        above, below = [], []
+        above: list[Expr] = []
+        below: list[Expr] = []
         factors = in_product_order(factors, self.leading)
         for base, exponent in sorted(factors, key=lambda factor: not self.is_number(factor[0])):
             expr = self.atoms[base] if base.is_Symbol else self._sum(base)
             if abs(exponent) != 1:
                 expr = build.apply(ew.power, build.real(expr), abs(exponent))
             (above if exponent > 0 else below).append(expr)
-        sparse = next(filter(self._dropped.is_sparse, above), None)
+        sparse = next((x for x in above if self._dropped.is_sparse(x)), None)
         risky = any(not is_number(x) for x in below)
         risky |= any(self._dropped.is_risky(x) for x in above if x is not sparse)
 

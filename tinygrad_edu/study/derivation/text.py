@@ -1,7 +1,6 @@
 """The derivation as lines of text."""
 
 import re
-import textwrap
 from typing import NamedTuple
 
 import numpy as np
@@ -34,17 +33,25 @@ class Page(Writer):
         self._taken.update(forward.names.values())
         self.gradients: dict[Expr, str] = {}  # the name of the value that each belongs to
         self.forward = [Line(x, [x]) for x in self.labels if x.op is not None]
-        self.backward: list[Line] = []
-        for node, name, link, formula in solution.steps:
+        self.backward = self._backward()
+        self.formula = self.operand(solution.steps[-1].formula)
+
+    def _backward(self) -> list[Line]:
+        steps, written = self.solution.steps, set(self.names)
+        for value, name, link, formula in steps:
             for form in (link, formula):
                 for expr, hint in helpers(unnamed_parts([form], self.names), ()).items():
                     self.labels[expr] = self.name(expr, hint)
-                    self.backward.append(Line(expr, [expr]))
+            self.gradients[name] = self.labels[value]
+            self.names[name] = f"∂{_quoted(self.loss)}/∂{self.names[value]}"
+        lines = []
+        for _, name, link, formula in steps:
+            needed = [x for x in unnamed_parts([link, formula], written) if x in self.labels]
+            lines += [Line(x, [x]) for x in needed]
+            written.update([*needed, name])
             same = self.operand(link) == self.operand(formula)
-            self.backward.append(Line(name, [formula] if same else [link, formula]))
-            self.gradients[name] = forward.names[forward.exprs[node]]
-            self.names[name] = f"∂{_quoted(self.loss)}/∂{_quoted(self.gradients[name])}"
-        self.formula = self.operand(solution.steps[-1].formula)
+            lines.append(Line(name, [formula] if same else [link, formula]))
+        return lines
 
     def text(self) -> str:
         blocks = [self._block(self.forward), self._block(self.backward), self.notes()]
@@ -74,13 +81,7 @@ class Page(Writer):
             for i, form in enumerate(forms):
                 start = f"{'' if i else self.names[left]:<{width}} = "
                 right = self.code(form) if form is left else self.operand(form)
-                parts = textwrap.wrap(
-                    right,
-                    max(WIDTH - len(start), 40),
-                    break_long_words=False,
-                    break_on_hyphens=False,
-                )
-                rows.append(start + ("\n" + " " * len(start)).join(parts))
+                rows += _wrapped(start, right)
         return rows
 
     def operand(self, expr: Expr, binding: int = COMPARISON) -> str:
@@ -97,6 +98,17 @@ class Page(Writer):
         if expr.op is scatter_add:
             return f"scatter_add({self.operand(expr.inputs[0])}, at=[{self.key(expr)}])", ATOM
         return super()._form(expr)
+
+
+def _wrapped(start: str, formula: str) -> list[str]:
+    """Break a long line before an operator or after a comma."""
+    first, *parts = re.split(r" (?=[-+*/@] )|(?<=,) ", formula)
+    rows = [start + first]
+    for part in parts:
+        if len(rows[-1]) + 1 + len(part) > WIDTH:
+            rows.append(" " * (len(start) - 1))
+        rows[-1] += f" {part}"
+    return rows
 
 
 def _quoted(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +17,17 @@ LONGEST_LINE = 30  # in names, numbers and ops
 
 
 class Writer(Printer):
+    largest_literal = 16  # a larger array from inside a rule goes by a name
+
     def key(self, expr: Expr) -> str:
         """The index of a gather or a scatter, without its brackets."""
         return ", ".join(map(self._index, fill_key(expr.params["key"], expr.inputs[1:]))) or "()"
+
+    def literal(self, value: Any) -> str:
+        small = type(value) is np.ndarray and 0 < value.size <= self.largest_literal
+        if small and value.dtype.char in "?lfd" and np.isfinite(value).all():
+            return f"np.array({value.tolist()}, np.{value.dtype.name})"
+        return super().literal(value)
 
     def _form(self, expr: Expr) -> tuple[str, int]:
         if expr.op is positive:

@@ -1,0 +1,160 @@
+"""`.source`, run by itself, against backward()."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import tinygrad_edu as tg
+from tinygrad_edu import GradientError, Tensor, nn
+from tinygrad_edu.check.properties import programs
+from tinygrad_edu.study.derivation import derive
+
+
+def compiled(derivation):
+    """The function that the source defines, with nothing else to lean on."""
+    namespace = {}
+    exec(derivation.source, namespace)
+    assert "tinygrad" not in derivation.source
+    return namespace[derivation.function.__name__]
+
+
+def assert_right(f, recorded, other):
+    """Derive at `recorded`; the source must match backward() there and at `other`."""
+
+    def run(arrays):
+        inputs = [Tensor(x, x.dtype.kind == "f", name=f"x{i}") for i, x in enumerate(arrays)]
+        loss = f(*inputs)
+        loss.backward()
+        return loss, inputs
+
+    loss, inputs = run(recorded)
+    for i in [i for i, x in enumerate(inputs) if x.grad is not None][:2]:
+        derivation = derive(loss, inputs[i])
+        assert "Not simplified" not in str(derivation)
+        assert derivation._repr_latex_().count("&=") >= 2
+        for arrays in recorded, other:
+            given = {f"x{k}": x for k, x in enumerate(arrays)}
+            arguments = {key: given.get(key, x) for key, x in derivation.arguments.items()}
+            result, expected = compiled(derivation)(**arguments), run(arrays)[1][i].grad
+            tolerance = np.finfo(expected.dtype).eps ** 0.5
+            np.testing.assert_allclose(result, expected, tolerance, tolerance, strict=True)
+
+
+@settings(max_examples=120)
+@given(programs())
+def test_random_programs(program):
+    rng = np.random.default_rng(0)
+    nearby = [np.asarray(x + rng.uniform(-1e-4, 1e-4, x.shape)) for x in program.arrays]
+    assert_right(program.function, program.arrays, nearby)
+
+
+SAFE, SINGULAR = np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([[4.0, 1.0], [0.0, -1.0]])
+TOP = np.array([[True, True], [False, False]])
+DROPS = {
+    "where": lambda x, top: tg.where(top, x.sqrt(), 0).sum(),
+    "other branch": lambda x, top: (
+        tg.where(top, 0, x * x).sum() + tg.where(top, x * x.log(), x).sum()
+    ),
+    "index": lambda x, top: x.sqrt()[0].sum(),
+    "index arrays": lambda x, top: x.log()[[0, 0, 0], [1, 1, 0]].sum(),
+    "relu": lambda x, top: (x.abs().sqrt() - 0.5).relu().sum(),
+    "max": lambda x, top: x.abs().sqrt().max(),
+    "through moves": lambda x, top: (1 / x).T.tanh().reshape(4)[::2].sum(),
+    "through a sum": lambda x, top: x.sqrt().sum(axis=1)[0] ** 2,
+    "through a product": lambda x, top: (x.abs().sqrt() @ np.eye(2))[0].sum(),
+    "beside a dense path": lambda x, top: (tg.where(top, x**0.5, 0) + x * x).sum(),
+}
+
+
+@pytest.mark.parametrize("name", DROPS)
+@pytest.mark.parametrize("recorded, other", [(SAFE, SINGULAR), (SINGULAR, SAFE)])
+def test_dropped_elements_with_infinite_slopes(name, recorded, other):
+    assert_right(DROPS[name], (recorded, TOP), (other, TOP))
+
+
+def test_where_keeps_quiet_about_what_it_drops():
+    x = Tensor([1.0, 4.0], True, name="x")
+    derivation = derive(tg.where(x > 0, x.sqrt(), 0).sum(), x)
+    assert "pass anew: c1" in derivation.source
+    other = np.array([-1.0, 4.0])
+    assert compiled(derivation)(other, other > 0).tolist() == [0, 0.25]
+
+
+def test_a_zero_made_by_arithmetic_hides_nothing():
+    x = Tensor([1.0], True, name="x")
+    with np.errstate(all="ignore"):
+        result = compiled(derive((x.sqrt() * x.sqrt().sin()).sum(), x))(np.zeros(1))
+    assert np.isnan(result).all()  # the slope there is 1, so 0 would be wrong
+
+
+def test_an_infinity_dropped_inside_a_matrix_product():
+    def f(x, mask):
+        return tg.where(mask, (1 / x) @ x, 0)[1, 1]
+
+    assert_right(f, (SAFE, ~TOP), (np.array([[0, 0.5], [1, -1]]), TOP))
+
+
+def test_a_classifier_on_other_data():
+    def f(W1, W2, x, labels):
+        return nn.cross_entropy((x @ W1).relu() @ W2, labels)
+
+    def draw(labels, dtype):
+        shapes = (2, 4), (4, 3), (3, 2)
+        return *(rng.normal(size=shape).astype(dtype) for shape in shapes), np.array(labels)
+
+    rng = np.random.default_rng(0)
+    for dtype in np.float64, np.float32:
+        assert_right(f, draw([0, 1, 2], dtype), draw([2, 2, 0], dtype))
+
+
+def test_labels_that_were_binary_may_be_soft():
+    def f(h, y):
+        return nn.binary_cross_entropy(h.sigmoid(), y.detach())
+
+    h = np.array([0.3, -1.0, 2.0])
+    y = Tensor([1.0, 0, 1], name="y")
+    x = Tensor(h, True, name="h")
+    function = compiled(derive(nn.binary_cross_entropy(x.sigmoid(), y), x))
+    soft = np.array([0.2, 0.7, 0.5])
+    np.testing.assert_allclose(function(h=-h, y=soft), tg.grad(f)(-h, Tensor(soft)))
+
+
+def test_targets_must_still_add_up_to_one():
+    z, y = Tensor(SAFE, True, name="z"), np.eye(2)
+    function = compiled(derive(-(y * z.log_softmax()).sum(), z))
+    np.testing.assert_allclose(function(SAFE, y), tg.softmax(SAFE) - y)
+    with pytest.raises(AssertionError, match="sum to 1"):
+        function(SAFE, 2 * y)
+
+
+def test_an_array_that_changed_between_its_uses_is_two_arguments():
+    w, data = Tensor([1.0, 2.0], True, name="w"), np.array([3.0, 4.0])
+    first = (w * data).sum()
+    data *= 10
+    derivation = derive(first + (w * w * data).sum(), w)
+    assert compiled(derivation)(**derivation.arguments).tolist() == [63, 164]
+
+
+def test_your_own_op_is_traced():
+    swish = tg.Op(
+        "swish",
+        lambda x: x * tg.sigmoid(x),
+        vjps=[lambda grad, out, x: grad * (out + tg.sigmoid(x) * (1 - out))],
+    )
+    assert_right(lambda x: (swish(x) ** 2).sum(), [SAFE], [SINGULAR])
+
+
+def test_an_op_that_needs_real_arrays_stays_a_call():
+    cube = tg.Op("cube", lambda x: np.array(x) ** 3, [lambda g, out, x: 3 * g * np.array(x) ** 2])
+    x = Tensor([1.0, 2.0], True, name="x")
+    derivation = derive(cube(x).sum(), x)
+    assert "Also needs, from your own ops: cube, cube_rule" in derivation.source
+    assert derivation.function(np.array([3.0, 4.0])).tolist() == [27, 48]
+
+
+def test_a_random_op_has_no_formula():
+    rng = np.random.default_rng(0)
+    noise = tg.Op("noise", lambda x: x + rng.random(2), [lambda grad, out, x: grad])
+    x = Tensor([1.0, 2.0], True)
+    with pytest.raises(GradientError, match="same result each time"):
+        derive((noise(x) ** 2).sum(), x)
