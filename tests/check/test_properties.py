@@ -16,7 +16,7 @@ from tinygrad_edu.check.properties import (
     matmul_pairs,
     programs,
     tensors,
-)  # fmt: skip
+)
 from tinygrad_edu.core.graph import topological_order
 from tinygrad_edu.ops import TABLE
 

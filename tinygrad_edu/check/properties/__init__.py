@@ -17,7 +17,7 @@ from .strategies import (
     matmul_pairs,
     shapes,
     tensors,
-)  # fmt: skip
+)
 
 __all__ = [
     "Call",
