@@ -26,30 +26,32 @@ SELECTING = (
 
 
 def causes(record: Record, flows: list[Flow], faint: Any) -> Iterator[str]:
-    """What weakened the gradient along `flows`. `faint` marks its zero or tiny elements."""
+    """What weakened the gradient along `flows`. `faint` marks its zero or tiny elements.
+
+    If they all are, look for a link that loses nearly all that it is given. If only some are, look
+    for one that loses the matching elements.
+    """
+    whole = faint.all()
     for flow in flows:
         if not size(flow.upstream):
             continue  # it was lost before it came here
-        if cause := _in_the_rule(record, flow, faint):
-            yield cause
-        elif _lost(size(flow.contribution), size(flow.local)):
+        if whole and _lost(size(flow.local), size(flow.upstream)):
+            yield _in_the_rule(record, flow)
+        elif not whole and _lines_up(flow, faint):
+            yield _blocked(record, flow)
+        elif whole and _lost(size(flow.contribution), size(flow.local)):
             yield (
                 f"Terms cancel: {term(record.receiver(flow).name)} was broadcast in "
                 f"{_op(record, flow)}, and the gradients of its copies, {numbers(flow.local)}, "
                 f"add up to {numbers(flow.contribution)}."
             )
     for value in dict.fromkeys(map(record.receiver, flows)):
-        if len(value.received) > 1 and (cause := _in_the_sum(record, value, faint)):
-            yield cause
+        if len(value.received) > 1 and _cancels(value, faint):
+            yield _in_the_sum(record, value)
 
 
 def _lost(after: Any, before: Any) -> Any:
     return after < LOST * before
-
-
-def _explains(lost: Any, faint: Any) -> bool:
-    """Whether elements that were lost on the way line up with those that are faint in the end."""
-    return bool(lost.shape == faint.shape and (lost & faint).any())
 
 
 def _op(record: Record, flow: Flow) -> str:
@@ -57,65 +59,100 @@ def _op(record: Record, flow: Flow) -> str:
     return f"{term(record[flow.node].name)} = {definition} at {site_of(flow.node)}"
 
 
-def _in_the_rule(record: Record, flow: Flow, faint: Any) -> str | None:
-    node: Any = flow.node
-    operand, name = node.operands[flow.position], term(record.receiver(flow).name)
-    wholly = _lost(size(flow.local), size(flow.upstream))
-    if not wholly and faint.all() and node.op is not elementwise.relu and node.op not in SATURATING:
-        return None
+def _response(flow: Flow) -> Any:
+    """What the op itself does: its answer to a gradient near 1, with no pattern to cancel."""
+    out = flow.node.out
+    probe = np.ones(out.shape)
+    if not (flow.node.op and flow.node.op.elementwise):
+        probe += np.sin(np.arange(out.size)).reshape(out.shape) / 2
+    return abs(apply_rule(flow.node, flow.position, probe))
 
-    # The rule's answer to a gradient with no zeros and no pattern shows what the op itself does.
-    probe = 1 + np.sin(np.arange(node.out.size)).reshape(node.out.shape) / 2
-    slope = abs(apply_rule(node, flow.position, probe))
-    flat = slope < LOST if node.op in SATURATING else slope == 0
-    if node.op is elementwise.relu or node.op in SATURATING:
-        # Half of a healthy ReLU layer is off for any one row. A dead unit is off for every row.
-        units = flat.all(axis=tuple(range(flat.ndim - 1)))
-        if not (wholly or units.any()):
-            return None
-        share = f"{flat.sum():,} of its {count(flat.size, 'element')}"
-        if flat.ndim > 1:
-            share += f", and in every row for {units.sum():,} of its {count(units.size, 'unit')}"
-        if node.op is elementwise.relu:
-            return (
-                f"Dead ReLU: {_op(record, flow)} passes nothing back where {name} is not above 0. "
-                f"That is so for {share}: {name} = {numbers(operand)}. Try a lower learning rate "
-                "or other starting weights."
-            )
-        if flat.any():
-            return (
-                f"Saturated {node.op.name}: {_op(record, flow)} is nearly flat at {share}: "
-                f"{name} = {numbers(operand)}. Scale the inputs or the starting weights down."
-            )
 
-    blocked = unbroadcast(slope, operand.shape, node) == 0
-    if not (wholly or _explains(blocked, faint)):
-        return None
-    if node.op in SELECTING:
-        what = f"{blocked.sum():,} of the {count(blocked.size, 'element')} of {name}"
-        what = "the elements whose gradient matters" if wholly and not blocked.all() else what
-        return f"Not selected: {_op(record, flow)} leaves out {what}, which get nothing back."
-    if wholly and not node.op.elementwise and not _lost(size(slope), size(probe)):
-        cause = "Terms cancel or vanish"
-    elif node.op in MULTIPLYING:
-        other = node.inputs[1 - flow.position]
-        factor = numbers(node.operands[1 - flow.position])
-        factor = f"{term(record[other].name)} = {factor}" if id(other) in record.values else factor
-        return f"Zero or small factor: {_op(record, flow)} multiplies the gradient by {factor}."
-    else:
-        cause = "Zero or small slope"
-    return (
-        f"{cause}: {_op(record, flow)} has the rule {formulas.rule(record, flow)}. At {name} = "
-        f"{numbers(operand)}, it turns {numbers(flow.upstream)} into {numbers(flow.contribution)}."
+def _flat(flow: Flow) -> Any:
+    """The elements of the input to which the op passes nothing, or next to nothing."""
+    node = flow.node
+    if node.op is reductions.softmax:  # one class has all the probability
+        peak = node.out.max(node.params["axis"], keepdims=True)
+        return np.broadcast_to(peak > 1 - LOST, node.out.shape)
+    response = unbroadcast(_response(flow), flow.contribution.shape, node)
+    return response < LOST if node.op in SATURATING else response == 0
+
+
+def _units(flat: Any) -> Any:
+    """Half of a healthy ReLU layer is off for any one row. A dead unit is off for every row."""
+    return flat.all(axis=tuple(range(flat.ndim - 1)))
+
+
+def _lines_up(flow: Flow, faint: Any) -> bool:
+    """Whether the elements that this op holds back are among those that are faint in the end."""
+    flat = _flat(flow)
+    if flat.shape == faint.shape and (flat & faint).any():
+        return True
+    if flow.node.op is not elementwise.relu and flow.node.op not in SATURATING:
+        return False
+    units = _units(flat)  # each has a column of the weights, or a row if they are transposed
+    return any(
+        units.shape == columns.shape and (units & columns).any()
+        for columns in (_units(faint), _units(faint.T))
     )
 
 
-def _in_the_sum(record: Record, value: Value, faint: Any) -> str | None:
+def _in_the_rule(record: Record, flow: Flow) -> str:
+    """The op lost the gradient: because of its inputs, or because of how the gradient fell."""
+    node: Any = flow.node
+    passed, usual = size(flow.local) / size(flow.upstream), size(_response(flow)) / node.out.size
+    if not node.op.elementwise and node.op not in SELECTING and _lost(passed, usual):
+        return _by_its_rule("Terms cancel", record, flow)
+    return _blocked(record, flow)
+
+
+def _blocked(record: Record, flow: Flow) -> str:
+    node, flat, op = flow.node, _flat(flow), _op(record, flow)
+    name = term(record.receiver(flow).name)
+    given = f"{name} = {numbers(node.operands[flow.position])}"
+    share = f"{flat.sum():,} of its {count(flat.size, 'element')}"
+    if flat.ndim > 1:
+        units = _units(flat)
+        share += f" (in every row, at {units.sum():,} of its {count(units.size, 'column')})"
+
+    if node.op is elementwise.relu:
+        return (
+            f"Dead ReLU: {op} passes nothing back where {name} is not above 0, which is at "
+            f"{share}: {given}. Try a lower learning rate or other starting weights."
+        )
+    if node.op and node.op in SATURATING and flat.any():
+        return (
+            f"Saturated {node.op.name}: {op} is nearly flat at {share}: {given}. Scale the inputs "
+            "or the starting weights down."
+        )
+    if node.op in SELECTING:
+        return f"Not selected: {op} passes nothing back to {name} at {share}."
+    if node.op in MULTIPLYING:
+        other, factor = node.inputs[1 - flow.position], numbers(node.operands[1 - flow.position])
+        if id(other) in record.values:
+            factor = f"{term(record[other].name)} = {factor}"
+        if getattr(other, "op", None) is elementwise.relu:
+            factor += ", which is 0 where its ReLU is dead"
+        return f"Zero or small factor: {op} multiplies the gradient by {factor}."
+    return _by_its_rule("Zero or small slope", record, flow)
+
+
+def _by_its_rule(cause: str, record: Record, flow: Flow) -> str:
+    given = f"{term(record.receiver(flow).name)} = {numbers(flow.node.operands[flow.position])}"
+    return (
+        f"{cause}: {_op(record, flow)} has the rule {formulas.rule(record, flow)}. At {given}, it "
+        f"turns {numbers(flow.upstream)} into {numbers(flow.contribution)}."
+    )
+
+
+def _cancels(value: Value, faint: Any) -> bool:
     gross = sum(abs(flow.contribution) for flow in value.received)
-    if not (
-        _lost(size(value.grad), size(gross)) or _explains(_lost(abs(value.grad), gross), faint)
-    ):
-        return None
+    if faint.all():
+        return bool(_lost(size(value.grad), size(gross)))
+    return bool(value.grad.shape == faint.shape and (_lost(abs(value.grad), gross) & faint).any())
+
+
+def _in_the_sum(record: Record, value: Value) -> str:
     largest = sorted(value.received, key=lambda flow: -size(flow.contribution))
     parts = [f"{numbers(f.contribution)} from {term(record[f.node].name)}" for f in largest[:3]]
     parts += [f"{len(largest) - 3:,} more"] * (len(largest) > 3)

@@ -171,8 +171,9 @@ def _measure(
         points = [(rights[chain[0].column], chain[0].y - top)]
         for left, right in itertools.pairwise(chain):
             # Edges meet a box a little apart, each on the side that it comes from.
-            reach = right.height / 3 if len(right.before) > 1 else 0
-            y = right.y + max(-reach, min(reach, (left.y - right.y) / 4))
+            sources, reach = [x.y for x in right.before], right.height / 3
+            level = max(min(sources), min(max(sources), right.y))
+            y = right.y + max(-reach, min(reach, (left.y - level) / 4))
             if y != left.y or right.height:
                 points += [(rights[left.column], left.y - top), (lefts[right.column], y - top)]
         routes[edge] = list(dict.fromkeys(points))

@@ -38,7 +38,7 @@ def display_names(root: Node) -> dict[int, str]:
     names = {}
     for key, x in values.items():
         name = labels.get(key)
-        if name is None and x is root and x.op and x.out.size == 1 and "loss" not in reserved:
+        if name is None and x is root and x.out.size == 1 and "loss" not in reserved:
             name = "loss"
         elif name is None or name in used:
             if name is None:

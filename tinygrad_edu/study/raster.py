@@ -61,7 +61,8 @@ def _fonts_for(letters: set[str]) -> tuple[list[str], set[str]]:
     for name in dict.fromkeys(f.name for f in usable if f.style == "normal" and f.weight == 400):
         if not missing:
             break
-        font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties([name])))
+        file = font_manager.findfont(font_manager.FontProperties(family=[name]))
+        font = font_manager.get_font(file)
         if found := {c for c in missing if font.get_char_index(ord(c))}:
             fonts.append(name)
             missing -= found

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.blame import Culprit, blame_gradient, blame_value
 from ..core.graph import Flow, topological_order
-from ..core.selection import selected_gradients
+from ..core.selection import has_nan, selected_gradients
 from ..core.tensor import Tensor, seed_for
 from .names import display_names
 from .text import printable
@@ -76,12 +76,12 @@ class Record:
         return self[flow.node.inputs[flow.position]]
 
     def watch_backward(self, gradient: Any = None) -> None:
-        """Run the pass that backward() runs, but store nothing in the tensors."""
+        """Run backward() as if every tensor had retain_grad(), but store nothing in them."""
         root = self.result.source
         seed = self.result.grad = seed_for(root, gradient)
         leaves = {node for node in self.order if node.op is None}
         flows: list[Flow] = []
-        _, sound = selected_gradients(self.order, seed, leaves, flows=flows)
+        grads, _ = selected_gradients(self.order, seed, set(self.order), flows=flows)
         for flow in flows:
             self[flow.node].sent.append(flow)
             receiver = self.receiver(flow)
@@ -90,7 +90,7 @@ class Record:
             self.use[id(flow)] = len(receiver.received)
         if not np.isfinite(root.out).all():
             self.culprit = blame_value(root)
-        elif not sound:
+        elif any(has_nan(grads[leaf]) for leaf in leaves):
             self.culprit = blame_gradient(self.order, seed, leaves)
 
     def is_culprit(self, value: Value) -> bool:

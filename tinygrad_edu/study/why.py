@@ -15,8 +15,7 @@ from .paths import COUNTLESS, Path, flows_to, largest_trails
 from .record import Record, Value
 from .text import count, numbers, printable, table, wrap
 
-TINY = 1e-3  # a gradient is tiny if its largest element is below this share of the seed's,
-FAINT = 1e-6  # and one element is, if it is below this share of the largest
+TINY = 1e-3  # of the seed, for a whole gradient; of the largest element, for one element
 MOST_REASONS = 5
 
 USUAL_CAUSES = [
@@ -97,15 +96,16 @@ def _judge(
 
     magnitude = np.abs(np.asarray(value.grad, np.float64))
     peak = magnitude.max(initial=0)
-    faint = magnitude <= FAINT * peak
-    if peak == 0 or peak < TINY * np.abs(record.result.grad).max(initial=0):
-        verdict, faint = "tiny: " if peak else "zero: ", np.ones_like(faint)
-    elif faint.any():
-        verdict = f"zero or tiny in {faint.sum():,} of its {faint.size:,} elements: "
-    else:
+    whole = peak <= TINY * np.abs(record.result.grad).max(initial=0)
+    faint = whole | (magnitude <= TINY * peak)
+    if not faint.any():
         return "", []
     reasons = list(itertools.islice(causes(record, flows, faint), MOST_REASONS))
-    return verdict, reasons or list(fading(largest) if faint.all() else ())
+    if whole:
+        return "tiny: " if peak else "zero: ", reasons or list(fading(largest))
+    if reasons or not magnitude.all():
+        return f"zero or tiny in {faint.sum():,} of its {faint.size:,} elements: ", reasons
+    return "", []  # among many elements, a few are small by chance
 
 
 def _missing(record: Record, x: Any, value: Value | None) -> Why:
