@@ -1,0 +1,163 @@
+"""The Python around the loops: it makes the arrays, and calls the loops and NumPy in turn."""
+
+import copy
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ...symbolic import Expr, Printer
+from ..program import Program
+from .loops import RESERVED, Function
+from .lower import Lowering
+from .statements import Buffer, Call, Statement, View
+
+# The names that the loops use, which no array may take.
+VOCABULARY = (
+    *("exp", "log", "log1p", "tanh", "sign", "sqrt", "sin", "cos", "power", "whole_power"),
+    *("floor", "ceil", "rint", "where", "maximum", "minimum", "largest", "smallest", "add"),
+    *("product", "scratch", "fill", "copy_bytes", "call", "inf", "nan", "float32", "float64"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+)
+
+
+class Driver:
+    """`source` defines the function `name`. It runs in `printer.namespace`, with `functions`."""
+
+    def __init__(self, program: Program) -> None:
+        self.printer = printer = Printer()
+        for word in dict.fromkeys((*VOCABULARY, *RESERVED)):
+            printer.identifier(word)
+        helpers: list[Any] = [np.asarray, np.empty, copy.copy, expect, strided]
+        for helper in helpers:
+            printer.refer(helper, helper.__name__)
+        self.name = printer.identifier(program.name)
+        lowering = Lowering(program, printer)
+        self.outputs = lowering.outputs
+        self.functions: list[Function] = []
+        self.calls_numpy = False
+        self.lines: list[str] = []
+        self.ready: set[Buffer] = set()
+
+        stages = _stages(lowering.steps)
+        shared = _shared(stages) | set(filter(None, self.outputs))
+        for stage in stages:
+            if isinstance(stage, Call):
+                self.call(stage)
+            else:
+                self.run(Function(printer.identifier("loops"), stage, shared))
+        results = [
+            boxed(buffer.name, expr) if buffer else f"copy({printer.operand(expr)})"
+            for expr, buffer in zip(program.outputs, self.outputs, strict=True)
+        ]
+        self.lines.append(f"return {_tuple(results)}")
+        self.source = "\n".join(
+            [
+                f"def {self.name}({', '.join(printer.names[x] for x in program.inputs)}):",
+                "    try:",
+                *(f"        {line}" for line in self.lines),
+                "    except Exception:  # the plain function will raise it again, in its own words",
+                "        return None",
+            ]
+        )
+
+    def run(self, function: Function) -> None:
+        self.functions.append(function)
+        arrays = [self.array(buffer, size) for buffer, size in function.parameters.items()]
+        self.lines += [f"if not {function.name}({_tuple(arrays)}):", "    return None"]
+
+    def call(self, call: Call) -> None:
+        self.calls_numpy = True
+        expr, printer = call.expr, self.printer
+        if call.out:
+            a, b, out = map(self.view, (*call.operands.values(), call.out))
+            self.lines.append(f"np.matmul({a}, {b}, out={out})")
+            return
+        for i, view in call.operands.items():
+            printer.names[expr.inputs[i]] = boxed(self.view(view), expr.inputs[i])
+        kind = printer.refer(kind_of(expr.value), "kind")
+        self.lines.append(f"{printer.names[expr]} = expect({printer.code(expr)}, {kind})")
+
+    def array(self, buffer: Buffer, size: int) -> str:
+        """Code for the buffer as a contiguous array, made or converted at its first use."""
+        name, source = buffer.name, buffer.source
+        dtype = self.printer.refer(buffer.dtype, buffer.dtype.name[0] + str(buffer.dtype.itemsize))
+        if source is None:
+            code = f"empty({buffer.shape if size == buffer.size else size}, {dtype})"
+        elif source.is_constant:
+            self.printer.namespace.setdefault(name, as_array(source.value, buffer))
+            return name
+        elif type(source.value) is np.ndarray:
+            code = f"asarray({name}, {dtype}, {buffer.order!r})"
+        else:
+            return f"asarray({name}, {dtype})"  # the number itself may be wanted again
+        if buffer not in self.ready:
+            self.ready.add(buffer)
+            self.lines.append(f"{name} = {code}")
+        return name
+
+    def view(self, view: View) -> str:
+        array, whole = self.array(view.buffer, view.buffer.size), view.buffer.whole()
+        if view == whole:
+            return array
+        if view == whole.moved(np.transpose):
+            return f"{array}.T"
+        return f"strided({array}, {view.shape}, {view.strides})"
+
+
+def as_array(value: Any, buffer: Buffer) -> Any:
+    return np.asarray(value, buffer.dtype, "F" if buffer.order == "F" else "C")
+
+
+def boxed(array: str, expr: Expr) -> str:
+    """Code for an array's content as the type that the plain function has there."""
+    if type(expr.value) is np.ndarray:
+        return array
+    return f"{array}[()]" if isinstance(expr.value, np.generic) else f"{array}.item()"
+
+
+def strided(memory: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    return np.ndarray(shape, memory.dtype, memory, 0, [s * memory.itemsize for s in strides])
+
+
+def expect(value: Any, kind: Any) -> Any:
+    """The loops were compiled for one shape and type, and would overrun anything smaller."""
+    if kind_of(value) != kind:
+        raise TypeError("a result is not of the shape and type that it had when traced")
+    return value
+
+
+def kind_of(value: Any) -> Any:
+    return type(value), getattr(value, "shape", None), getattr(value, "dtype", None)
+
+
+def _tuple(items: list[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+Stage = Call | list[Statement]
+
+
+def _stages(steps: Iterable[Statement | Call]) -> list[Stage]:
+    """Each call to NumPy, and each run of statements between them."""
+    stages: list[Stage] = []
+    for _, group in itertools.groupby(steps, type):
+        run: list[Any] = list(group)
+        stages += run if isinstance(run[0], Call) else [run]
+    return stages
+
+
+def _shared(stages: list[Stage]) -> set[Buffer]:
+    """The buffers that Python fills, or that more than one stage uses."""
+    seen: set[Buffer] = set()
+    shared = set()
+    for stage in stages:
+        if isinstance(stage, Call):
+            views = [*stage.operands.values(), *filter(None, [stage.out])]
+        else:
+            views = [view for statement in stage for view in statement.views]
+        buffers = {view.buffer for view in views}
+        shared |= {buffer for buffer in buffers if buffer.source or buffer in seen}
+        seen |= buffers
+    return shared

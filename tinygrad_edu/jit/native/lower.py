@@ -1,0 +1,246 @@
+"""Turn each op of a program into statements, or into a call to NumPy where loops won't do."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ...ops import products, reductions, structure
+from ...ops.op import Shape
+from ...ops.predicates import PREDICATES
+from ...symbolic import Expr, Printer, constant
+from ...symbolic.expr import opaque
+from ..program import Program
+from ..tracer import has_shape
+from . import formulas
+from .builder import Builder, squeezed
+from .formulas import COMPUTED, dtype_of, is_storable
+from .indexing import indexed, picks_from_each_row, position
+from .statements import BOOL, Buffer, Call, Formula, Statement, View, compose
+
+LONGEST_FORMULA = 10  # ops on one line
+# BLAS wins once a product is large and each element that it loads is used many times.
+BLAS_WORK, BLAS_FACE, BLAS_SIDE = 200_000, 1024, 4
+
+
+class Lowering:
+    """`steps` is what to run. `outputs` has each output's buffer, or None if Python holds it."""
+
+    def __init__(self, program: Program, printer: Printer) -> None:
+        updates = _updates(program)
+        self.builder = Builder(printer, set(updates.values()))
+        self.printer = printer
+        self.steps = self.builder.steps
+        self.values: dict[Expr, Formula] = {}
+        self.in_python = set(program.inputs)
+        self.changing = set(program.feedback)
+        for x in program.inputs:
+            printer.name(x, _ascii(x.name))
+
+        steps, checks = program.steps(), dict.fromkeys(program.checks)
+        uses = Counter([*checks, *program.outputs, *(x for step in steps for x in step.inputs)])
+        for expr in [*(check for check in checks if check.op is None), *steps]:
+            if expr.op is not None:
+                self.builder.updating = updates.get(expr)
+                self.lower(expr, uses[expr])
+            if expr in checks:
+                truth = expr if is_storable(expr) else self.call(Expr(True, TRUTH, (expr,)))
+                self.builder.require(self.value(truth))
+        self.outputs: list[Buffer | None] = []
+        for expr in program.outputs:
+            self.outputs.append(self.output(expr))
+
+    def lower(self, expr: Expr, uses: int) -> None:
+        assert expr.op is not None
+        rule = RULES.get(expr.op, Lowering.elementwise)
+        readable = expr.op is has_shape or all(map(is_storable, (expr, *expr.inputs)))
+        formula = rule(self, expr) if readable else None
+        if formula is None:
+            self.call(expr)
+            return
+        formula = self.builder.reshape(formula, np.shape(expr.value))
+        # A formula that is used once is written out where it is used, and needs no memory.
+        shared = uses > 1 or formulas.python_agrees(expr)
+        if formula.ops > (0 if shared else LONGEST_FORMULA):
+            formula = Formula.of(self.builder.store(formula, _ascii(expr.op.name)))
+        self.define(expr, formula)
+
+    def define(self, expr: Expr, formula: Formula) -> None:
+        self.values[expr] = formula
+        if formula.views and (test := formulas.python_agrees(expr)):
+            self.builder.require(compose(test, [formula], BOOL))
+
+    def value(self, expr: Expr) -> Formula:
+        """The formula for a value. One that Python holds gets a buffer when it is first read."""
+        if expr not in self.values:
+            number = formulas.literal(expr.value) if expr.is_constant else None
+            self.define(expr, number or Formula.of(self.adopt(expr).whole()))
+        return self.values[expr]
+
+    def adopt(self, expr: Expr) -> Buffer:
+        name = self.printer.names.get(expr) or self.printer.identifier("table")
+        # A table from pandas comes column by column, and need not be copied to be read.
+        by_column = np.isfortran(np.asarray(expr.value)) and expr not in self.changing
+        return Buffer(name, dtype_of(expr), np.shape(expr.value), "F" if by_column else "C", expr)
+
+    def call(self, expr: Expr) -> Expr:
+        assert expr.op is not None
+        operands = {
+            i: self.builder.c_ordered(self.value(x))
+            for i, x in enumerate(expr.inputs)
+            if not (x.is_constant or x in self.in_python)
+        }
+        self.steps.append(Call(expr, operands))
+        self.in_python.add(expr)
+        self.printer.name(expr, _ascii(expr.op.name))
+        return expr
+
+    def output(self, expr: Expr) -> Buffer | None:
+        if not is_storable(expr) or (expr.op is not None and expr in self.in_python):
+            return None
+        view = self.builder.c_ordered(self.value(expr), "out")
+        if view.buffer.source or view.buffer in self.outputs:
+            view = self.builder.copy(Formula.of(view), "out", -1)
+        view.buffer.shape = view.shape
+        return view.buffer
+
+    # The rules. Each returns a formula with the op's elements in order, or None to call NumPy.
+
+    def elementwise(self, expr: Expr) -> Formula | None:
+        recipe = formulas.recipe(expr)
+        if recipe is None:
+            return None
+        operands = []
+        for x, dtype in zip(expr.inputs, recipe.dtypes, strict=False):
+            formula = self.value(x)
+            if recipe.code == "{}":
+                return formula.cast(dtype)
+            operands.append(self.builder.broadcast(formula, np.shape(expr.value)).cast(dtype))
+        return compose(recipe.code, operands, dtype_of(expr))
+
+    def known(self, expr: Expr) -> Formula | None:
+        """Ops whose results follow from shapes alone, which every call to NumPy checks anyway."""
+        return formulas.literal(expr.value)
+
+    def broadcast(self, expr: Expr) -> Formula:
+        return self.builder.broadcast(self.value(expr.inputs[0]), np.shape(expr.value))
+
+    def reshape(self, expr: Expr) -> Formula:
+        return self.value(expr.inputs[0])
+
+    def transpose(self, expr: Expr) -> Formula:
+        x, axes = self.value(expr.inputs[0]), expr.params["axes"]
+        return self.builder.move(x, lambda array: array.transpose(axes), np.shape(expr.value))
+
+    def concatenate(self, expr: Expr) -> Formula | None:
+        if dtype_of(expr) not in COMPUTED:
+            return None
+        out = self.builder.new("joined", expr.value.shape, dtype_of(expr))
+        axis, start = expr.params["axis"], 0
+        for part in map(self.value, expr.inputs):
+            target = View(out.buffer, part.shape, out.strides, start * out.strides[axis])
+            target = indexed(self.builder, target, (), [])
+            self.builder.write(Statement(target, part.cast(dtype_of(expr))))
+            start += part.shape[axis]
+        return Formula.of(out)
+
+    def reduce(self, expr: Expr) -> Formula | None:
+        assert expr.op is not None
+        name, dtype = expr.op.name, dtype_of(expr)
+        plain = len(expr.inputs) == 1 and expr.params.keys() <= {"axis", "keepdims"}
+        if not plain or not formulas.reducer(name, dtype):
+            return None
+        x, axis = self.value(expr.inputs[0]), expr.params.get("axis")
+        ndim = len(x.shape)
+        axes = normalize_axis_tuple(range(ndim) if axis is None or not ndim else axis, ndim)
+        return self.builder.reduce(name, x.cast(dtype), axes, name)
+
+    def matmul(self, expr: Expr) -> Formula | None:
+        dtype, builder = dtype_of(expr), self.builder
+        if dtype not in COMPUTED or dtype.kind != "f" or expr.params:
+            return None
+        a, b = (self.value(x).cast(dtype) for x in expr.inputs)
+        a = builder.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
+        b = builder.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
+        shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        least, middle, _ = sorted((*shape[-2:], a.shape[-1]))
+        work = math.prod(shape) * a.shape[-1]
+        if work < BLAS_WORK or least * middle < BLAS_FACE or least < BLAS_SIDE:
+            return builder.matmul(a, b, shape)
+        views = [
+            x.view
+            if x.view and x.view.is_whole and x.view.size == math.prod(x.shape)
+            else builder.copy(x, "factor")
+            for x in (a, b)
+        ]
+        out = builder.new("dot", shape, dtype, -1 if len(shape) > 2 else None)
+        self.steps.append(Call(expr, dict(enumerate(views)), out))
+        return Formula.of(out)
+
+    def gather(self, expr: Expr) -> Formula | None:
+        if any(dtype_of(index).kind == "b" for index in expr.inputs[1:]):
+            return None
+        x, *indices = map(self.value, expr.inputs)
+        if x.dtype in COMPUTED and x.dtype.kind == "f" and picks_from_each_row(expr, x.shape):
+            return self.builder.reduce("sum", self.only_at(indices[1], x), [1], "picked")
+        view = indexed(self.builder, self.builder.store(x), expr.params["key"], indices)
+        return Formula.of(self.builder.copy(Formula.of(view), "picked") if indices else view)
+
+    def scatter_add(self, expr: Expr) -> Formula | None:
+        dtype, shape, builder = dtype_of(expr), np.shape(expr.value), self.builder
+        if dtype.kind != "f" or any(dtype_of(index).kind == "b" for index in expr.inputs[1:]):
+            return None
+        values, *indices = map(self.value, expr.inputs)
+        if picks_from_each_row(expr, shape):
+            spread = builder.broadcast(builder.reshape(values, (shape[0], 1)), shape)
+            return self.only_at(indices[1], spread)
+        out = builder.new("scattered", shape, dtype)
+        target = indexed(builder, out, expr.params["key"], indices)
+        values = builder.broadcast(values, target.shape)
+        builder.write(Statement(target, values, formulas.reducer("sum", dtype)))
+        return Formula.of(out)
+
+    def only_at(self, columns: Formula, x: Formula) -> Formula:
+        """x at one column of each row, and 0 elsewhere. Unlike an index, a mask vectorises."""
+        rows, width = x.shape
+        chosen = self.builder.reshape(position(self.builder, columns, width), (rows, 1))
+        each = self.value(constant(np.arange(width)))
+        operands = [self.builder.broadcast(y, x.shape) for y in (chosen, each, x)]
+        return compose(f"where({{}} == {{}}, {{}}, {x.dtype.name}(0))", operands, x.dtype)
+
+
+TRUTH = opaque(bool)
+RULES: dict[Any, Callable[[Lowering, Expr], Formula | None]] = {
+    structure.broadcast_to: Lowering.broadcast,
+    structure.reshape: Lowering.reshape,
+    structure.transpose: Lowering.transpose,
+    structure.concatenate: Lowering.concatenate,
+    structure.gather: Lowering.gather,
+    structure.scatter_add: Lowering.scatter_add,
+    products.matmul: Lowering.matmul,
+    **dict.fromkeys((reductions.sum, reductions.max, reductions.min), Lowering.reduce),
+    **dict.fromkeys((PREDICATES[np.all], PREDICATES[np.any]), Lowering.reduce),
+    **dict.fromkeys(
+        (has_shape, PREDICATES[np.zeros_like], PREDICATES[np.ones_like]), Lowering.known
+    ),
+}
+
+
+def _updates(program: Program) -> dict[Expr, Shape]:
+    """The outputs that have an input's shape, as weights do, and the elementwise work on them."""
+    shapes = {squeezed(np.shape(x.value)) for x in program.inputs}
+    updates = {
+        x: shape for x in program.outputs if (shape := squeezed(np.shape(x.value))) in shapes
+    }
+    for expr in reversed(program.steps()):
+        if expr in updates and expr.op and expr.op.elementwise:
+            shape = updates[expr]
+            updates |= {x: shape for x in expr.inputs if squeezed(np.shape(x.value)) == shape}
+    return updates
+
+
+def _ascii(name: str | None) -> str:
+    return (name or "").encode("ascii", "ignore").decode()
