@@ -48,7 +48,8 @@ def cross_entropy(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     if target.shape == logits.shape:
         _, target = _matched(logits, target)
         _check_probabilities(target, "targets", "give probabilities, or labels of shape (N,)")
-        log_p = where((target == 0) & (log_p == -np.inf), 0, log_p)  # a masked class costs 0
+        if np.any(log_p == -np.inf):  # a class that is masked out costs 0, not 0 * inf
+            log_p = where((target == 0) & (log_p == -np.inf), 0, log_p)
         return _reduce(-(target * log_p).sum(-1), reduction)
     if target.shape != logits.shape[:-1]:
         raise ValueError(

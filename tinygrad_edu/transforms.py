@@ -19,7 +19,7 @@ Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
-def _record_rule(node: Any, position: int, upstream: Any) -> Any:
+def record_rule(node: Any, position: int, upstream: Any) -> Any:
     """`apply_rule` on the Tensors themselves, so that the rule's arithmetic is recorded."""
     inputs = list(node.operands)
     for i, parent in node.parents:
@@ -71,7 +71,7 @@ class _Call:
         grads: dict[Node, Any] = {}
         with grad_mode(record):
             if order:
-                grads = gradients(order, seed, wanted, _record_rule if record else apply_rule)
+                grads = gradients(order, seed, wanted, record_rule if record else apply_rule)
             return [
                 self.export(grads[x] if x in grads else np.zeros(x.shape), x.dtype, record)
                 for x in self.variables
@@ -84,7 +84,7 @@ class _Call:
     def export(value: Any, dtype: Any, as_tensor: bool) -> Any:
         if not as_tensor:
             array = writable(values_of(value), dtype)
-            return array[()] if type(array) is np.ndarray and not array.shape else array
+            return array if array.shape else array[()]
         if not isinstance(value, Tensor):
             return Tensor(value, dtype=dtype)
         return value if value.dtype == dtype else value.astype(dtype)

@@ -13,7 +13,7 @@ from ..core.graph import Flow, Node, apply_rule, topological_order
 from ..core.selection import selected_gradients
 from ..core.storage import grad_mode, values_of
 from ..core.tensor import Tensor
-from ..transforms import _record_rule
+from ..transforms import record_rule
 from .judge import judge
 from .problem import Problem, numbers, random_upstream
 from .report import Report
@@ -106,11 +106,11 @@ def _pull(
     result: Tensor, upstream: Any, wrt: Sequence[Tensor], flows: list[Flow] | None = None
 ) -> list[Any]:
     """The gradients for `wrt`. If `upstream` is a Tensor, they come with a graph."""
-    rule = _record_rule if isinstance(upstream, Tensor) else apply_rule
+    rule = record_rule if isinstance(upstream, Tensor) else apply_rule
     last: list[Any] = []
 
     def pull(node: Node, position: int, grad: Any) -> Any:
-        last[:] = node, position, rule is _record_rule
+        last[:] = node, position, rule is record_rule
         return rule(node, position, grad)
 
     try:

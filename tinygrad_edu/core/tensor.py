@@ -58,7 +58,7 @@ class Tensor(Storage):
                 if x._requires_grad and (position >= len(op.vjps) or op.vjps[position]):
                     parents.append((position, x))
             else:
-                operands.append(x if type(x) in PYTHON_NUMBERS else snapshot(x))
+                operands.append(x if isinstance(x, PYTHON_NUMBERS) else snapshot(x))
         if params:
             params = snapshot_params(op, params)
 

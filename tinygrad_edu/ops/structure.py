@@ -10,7 +10,7 @@ from .op import Op, Shape
 
 astype: Op = Op(
     "astype",
-    lambda x, dtype: x.astype(dtype),
+    lambda x, dtype: np.array(x, dtype),
     vjps=[lambda grad, out, x, dtype: astype(grad, dtype=x.dtype)],
     elementwise=True,
     params={"dtype": np.dtype(np.float64)},

@@ -73,15 +73,22 @@ class Symbol(ArrayMethods):
         return self._record(op, inputs, params)
 
     def _record(self, op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        if any(isinstance(x, ArrayMethods) for x in params.values()):
-            raise Untraceable(f"{op.name} got a traced value as a keyword; pass it by position")
+        if any(_hides_symbol(x) for x in (*inputs, *params.values()) if not isinstance(x, Symbol)):
+            raise Untraceable(f"{op.name} got traced values inside a list or a tuple")
+        if traced := [key for key, x in params.items() if isinstance(x, Symbol)]:
+            params = dict(params)
+            inputs = (*inputs, *map(params.pop, traced))
+            op = _by_position(op, traced)
         exprs = tuple(x.expr if isinstance(x, Symbol) else constant(x) for x in inputs)
         value = QUIET.copy().run(op.forward, *(x.value for x in exprs), **params)
         if isinstance(value, Symbol):  # the forward function reads a traced value of its own
             return op.forward(*inputs, **params)
         if not isinstance(value, np.ndarray | np.generic | bool | int | float):
             raise Untraceable(f"{op.name} returns a {type(value).__name__}, and not one array")
-        return type(self)(Expr(freeze(value), op, exprs, dict(params)))
+        return self._wrap(Expr(freeze(value), op, exprs, dict(params)))
+
+    def _wrap(self, expr: Expr) -> "Symbol":
+        return type(self)(expr)
 
     # A NumPy function that has no rule may still be used inside one. It is kept as a plain call.
 
@@ -108,6 +115,20 @@ class Symbol(ArrayMethods):
     def __bool__(self) -> bool:
         """A branch goes the way that it goes for the values at hand."""
         return bool(self.expr.value)
+
+
+def _hides_symbol(x: Any) -> bool:
+    return any(map(_hides_symbol, x)) if isinstance(x, list | tuple) else isinstance(x, Symbol)
+
+
+def _by_position(op: Op, keys: list[str]) -> Op:
+    """The same op, taking these keywords as its last inputs."""
+
+    def forward(*inputs: Any, **params: Any) -> Any:
+        given = dict(zip(keys, inputs[-len(keys) :], strict=True))
+        return op.forward(*inputs[: -len(keys)], **given, **params)
+
+    return Op(op.name, forward, vjps=None)
 
 
 @functools.lru_cache(maxsize=256)

@@ -132,6 +132,8 @@ class Printer:
         op, inputs, params = expr.op, expr.inputs, expr.params
         if op is structure.broadcast_to:
             return f"np.full({self.literal(params['shape'])}, {self.operand(inputs[0])})"
+        if op is structure.astype and type(inputs[0].value) is not np.ndarray:
+            return f"np.array({self.operand(inputs[0])}, {self.literal(np.dtype(params['dtype']))})"
         if op is structure.concatenate:
             return f"np.concatenate([{', '.join(map(self.operand, inputs))}], {params['axis']})"
         if op is structure.gather:

@@ -1,0 +1,264 @@
+"""Python state: the compiled function follows it, or refuses. It is never stale."""
+
+import collections
+import dataclasses
+import functools
+import math
+import random
+import time
+import types
+
+import numpy as np
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose
+
+import tinygrad_edu as tg
+from tinygrad_edu import Tensor, nn, no_grad
+from tinygrad_edu.jit import JitError
+
+X = np.array([1.0, 2.0])
+SCALE = 2.0
+
+
+def helper(x):
+    return x * SCALE
+
+
+def follows(compiled, plain, changes, *args):
+    """After each change, the compiled function agrees with the plain one, and is still compiled."""
+    seen = set()
+    for change in [lambda: None, *changes]:
+        change()
+        assert_allclose(compiled(*args), plain(*args))
+        seen.add(repr(plain(*args)))
+    assert len(seen) > len(changes) and compiled.plain_calls == 0
+
+
+def test_a_global_read_through_a_helper(jit, monkeypatch):
+    def f(x):
+        return helper(x)
+
+    changes = [functools.partial(monkeypatch.setitem, globals(), "SCALE", s) for s in (3.0, 4.0, X)]
+    changes.append(lambda: monkeypatch.setitem(globals(), "helper", lambda x: -x))
+    follows(jit(f), f, changes, X)
+
+
+@dataclasses.dataclass
+class Config:
+    scale: float = 2.0
+    shift = 0.0
+
+    @property
+    def factor(self):
+        return self.scale + self.shift
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    factor: float = 2.0
+
+
+def test_attributes_of_every_kind(jit, monkeypatch):
+    config, slotted, space = Config(), Slotted(), types.SimpleNamespace(items={"a": [1.0]})
+
+    @no_grad()
+    def f(x, extra=(slotted,)):
+        return x * (config.factor + extra[0].factor + sum(space.items["a"]))
+
+    changes = [
+        lambda: setattr(config, "scale", 5.0),
+        lambda: monkeypatch.setattr(Config, "shift", 10.0),
+        lambda: setattr(config, "shift", 20.0),
+        lambda: setattr(slotted, "factor", 3.0),
+        lambda: space.items["a"].append(100.0),
+    ]
+    follows(jit(f), f, changes, X)
+
+
+def test_captured_arrays_and_tensors_are_inputs(jit):
+    array, tensor = X.copy(), Tensor(X)
+
+    def f():
+        return np.sqrt(array) * tensor
+
+    def rebind():
+        nonlocal array, tensor
+        array, tensor = X + 7, Tensor(X * 9)
+
+    compiled = jit(f)
+    follows(compiled, f, [lambda: array.fill(4), lambda: tensor.data.fill(3), rebind])
+    assert compiled.traces == 1
+
+
+def test_arguments_that_change(jit):
+    f = jit(lambda x, by: x * by)
+    for by in 2.0, 3.0, 4.0, 5.0:
+        assert_allclose(f(X, by), X * by)
+    assert f.traces == 2  # a number that has changed once becomes an input
+    assert f(X.astype(np.float32), by=2.0).dtype == np.float32
+    nested, g = [[1.0, 2.0]], jit(lambda rows: Tensor(X) * rows[0][1])
+    follows(g, g.function, [lambda: nested[0].reverse()], nested)
+
+
+def test_a_changing_number_used_by_python(jit):
+    f = jit(lambda x, n: x[:n].sum() * math.exp(n) + (1 if isinstance(n, int) else 9) + n % 2)
+    for n in 1, 2, 0, 1:
+        assert_allclose(f(X, n), f.function(X, n))
+    assert f.plain_calls == 0
+
+
+def test_one_tensor_twice_and_then_two(jit):
+    @jit
+    def f(a, b):
+        a.grad = b.grad = None
+        (a * b).sum().backward()
+
+    a, b = Tensor(X, requires_grad=True), Tensor(3 * X, requires_grad=True)
+    for pair, expected in ((a, a), 2 * X), ((a, b), 3 * X), ((a, a), 2 * X), ((a, b), 3 * X):
+        f(*pair)
+        assert_allclose(a.grad, expected)
+
+
+def test_an_array_that_is_a_weights_data(jit):
+    w = Tensor(X)
+    alias = w.data
+
+    @jit
+    def f():
+        w.data += 1
+        return alias * 2
+
+    assert_allclose(f.repeat(3), [2 * (X + i) for i in (1, 2, 3)])
+
+
+def test_a_method_on_two_instances(jit):
+    class Scaler(nn.Module):
+        def __init__(self, by):
+            self.by = Tensor(by)
+
+        @jit
+        def forward(self, x):
+            return x * self.by
+
+    two, three = Scaler(2.0), Scaler(3.0)
+    assert_allclose([two(X), three(X), two.forward.repeat(1, X)[0]], [2 * X, 3 * X, 2 * X])
+
+
+def test_counters_and_rebound_arrays_are_written_back(jit):
+    count, state = 0, {"w": X}
+
+    @jit
+    def f():
+        nonlocal count
+        count += 1
+        state["w"] = state["w"] + count
+        return count
+
+    assert [f(), f(), *f.repeat(8)] == list(range(1, 11))
+    assert count == 10 and f.plain_calls == 0
+    assert_allclose(state["w"], X + 55)
+
+
+def test_a_branch_on_a_value_and_item(jit):
+    f = jit(lambda x: x * x.sum().item() if x.sum() > 0 else -x)
+    for x in X, -X, 2 * X, -2 * X:
+        assert_allclose(f(Tensor(x)), f.function(x))
+    assert (f.traces, f.plain_calls) == (2, 0)
+
+
+def test_a_shape_that_depends_on_values(jit):
+    f = jit(lambda x: x[x > 1.5].sum() / (1 + len(x[x > 1.5])))
+    assert [f(X), f(X + 1), f(X)] == [1, 5 / 3, 1]
+
+
+def test_an_index_out_of_range(jit):
+    f = jit(lambda x, i: x[i] * 2)
+    assert_allclose(f(X, np.array([-1, 0])), [4, 2])
+    for index in [0, 2], [-3, 0]:
+        with pytest.raises(IndexError):
+            f(X, np.array(index))
+
+
+def hazards():
+    rng, items, log, queue = np.random.default_rng(0), iter(range(9)), [], collections.deque()
+    config = Config()
+    return [
+        (lambda x: x + np.random.rand(), "np.random.*random numbers"),
+        (lambda x: x + rng.normal(), "rng.*random numbers"),
+        (lambda x: x + random.random(), "random numbers"),
+        (lambda x: x + time.time(), "time.time"),
+        (lambda x: x + next(items), "items.*an iterator"),
+        (lambda x: x * getattr(config, "sc" + "ale"), "getattr.*computed"),
+        (lambda x: x * config.__dict__["scale"], "__dict__"),
+        (lambda x: print(x), "print"),
+        (lambda x: queue.append(x), "deque"),
+        (lambda x: log.append(x) or len(log), "log.*grows"),
+    ]
+
+
+@pytest.mark.parametrize(("f", "message"), hazards())
+def test_what_cannot_be_guarded_is_refused(jit, f, message):
+    with pytest.raises(JitError, match=message):
+        jit(f)(X)
+    assert all(cell.cell_contents != [X] for cell in f.__closure__ or ())
+
+
+def test_what_cannot_be_traced_runs_plain_and_says_so(jit):
+    total = np.zeros(2)
+
+    @jit
+    def f(x):
+        total[0] += x[0]
+
+    with pytest.warns(UserWarning, match="uncompiled, because it writes into an array"):
+        f(X)
+    f(X)
+    assert total.tolist() == [2, 0]
+
+
+def test_endless_variety_stops_being_traced(jit):
+    f = jit(lambda x, word: len(word))
+    assert [f(X, "a" * n) for n in range(40)] == list(range(40))
+    assert f.traces == 16
+
+
+def test_inside_another_under_grad_and_before_backward(jit):
+    inner = jit(lambda x: x**3)
+    outer = jit(lambda x: inner(x) + 1)
+    for x in X, X + 1:
+        assert_allclose(inner(x), x**3)
+        assert_allclose(outer(x), x**3 + 1)
+    assert outer.plain_calls == 0
+    assert_allclose(tg.grad(lambda x: inner(2 * x).sum())(X), 24 * X**2)
+    assert_allclose(tg.grad(jit(tg.grad(inner)))(2.0), 12)
+    w = Tensor(X, requires_grad=True)
+    inner(w).sum().backward()
+    assert_allclose(w.grad, 3 * X**2)
+
+
+def test_transforms_and_selection(jit):
+    def f(x):
+        return tg.where(x > 0, x.sqrt(), 0).sum()
+
+    for transform in tg.grad, tg.hessian:
+        compiled = jit(transform(f))
+        for x in np.array([-1.0, 4.0]), np.array([9.0, 0.0]), X:
+            assert_allclose(compiled(x), transform(f)(x))
+        assert compiled.plain_calls == 0
+
+
+def test_your_own_ops(jit):
+    def untraceable(grad, out, x, by):
+        return np.asarray(grad) * by
+
+    by = X.copy()
+    erf = tg.Op("erf", scipy.special.erf, [lambda g, out, x: g * np.exp(-x * x) * 2 / math.pi**0.5])
+    scale = tg.Op("scale", lambda x, by: x * by, [untraceable])
+    f = tg.grad(lambda x: erf(scale(x, by=by)).sum())
+    follows(jit(f), f, [lambda: by.fill(0.5)], X)
+
+
+def test_an_unknown_back_end(jit):
+    with pytest.raises(ValueError, match="numba"):
+        jit(np.sum, backend="cuda")

@@ -1,0 +1,110 @@
+"""Emit: print a program as a NumPy function, and run that."""
+
+import collections
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..ops.elementwise import QUIET
+from ..symbolic import Expr, Printer
+from .passes import inline, makes_new_array
+from .program import Kernel, Program
+from .tracer import is_false
+
+LARGE = 4096  # elements. From here on, reusing an array saves more than it costs.
+WIDTH = 56  # characters. A shorter expression that is used once gets no line of its own.
+
+
+def compile_program(program: Program) -> Kernel:
+    program = inline(program)
+    printer = Printer()
+    name = printer.identifier(program.name)
+    source = _source(program, printer, name)
+    exec(compile(source, f"<jit {name}>", "exec"), printer.namespace)
+    step = printer.namespace[name]
+    feedback = [(program.inputs.index(x), output) for x, output in program.feedback.items()]
+    loop = functools.partial(_loop, step, feedback, program.results)
+    # NumPy's warnings are off: where the plain engine would complain, a check fails.
+    return Kernel(
+        source,
+        lambda *inputs: QUIET.copy().run(step, *inputs),
+        lambda n, *inputs: QUIET.copy().run(loop, n, list(inputs)),
+    )
+
+
+def _source(program: Program, printer: Printer, name: str) -> str:
+    arguments = [printer.name(x, str(x.name)) for x in program.inputs]
+    steps, checks, outputs = program.steps(), set(program.checks), set(program.outputs)
+    users = collections.defaultdict(list)
+    for expr in steps:
+        for x in expr.inputs:
+            users[x].append(expr)
+
+    lines = [_check(x, printer) for x in program.checks if x.op is None]
+    for expr in steps:
+        assert expr.op is not None
+        code = printer.code(expr)
+        # Arrays that are read here for the last time, and that no view looks into.
+        dying = [
+            x
+            for x in dict.fromkeys(expr.inputs)
+            if _large(x) and makes_new_array(x) and x not in outputs and users[x][-1] is expr
+            if all(makes_new_array(user) or not np.ndim(user.value) for user in users[x])
+        ]
+        spare = [x for x in dying if (x.value.shape, x.value.dtype) == _layout(expr)]
+        if spare and expr.op.elementwise and isinstance(expr.op.forward, np.ufunc):
+            operands = ", ".join(map(printer.operand, expr.inputs))
+            printer.names[expr] = buffer = printer.names[spare[0]]
+            lines.append(f"{printer.function(expr)}({operands}, out={buffer})")
+            dying.remove(spare[0])
+        elif expr in checks and not users[expr] and expr not in outputs:
+            pass
+        elif (
+            len(users[expr]) != 1
+            or len(code) > WIDTH
+            or expr in outputs
+            or expr in checks
+            or any(map(_large, (expr, *expr.inputs)))
+        ):
+            lines.append(f"{printer.name(expr, 't')} = {code}")
+        if expr in checks:
+            lines.append(_check(expr, printer))
+        if dying:
+            lines.append(f"del {', '.join(printer.names[x] for x in dying)}")
+    returned = ", ".join(map(printer.operand, program.outputs))
+    lines.append(f"return ({returned}{',' * (len(program.outputs) == 1)})")
+    return "\n    ".join([f"def {name}({', '.join(arguments)}):", *lines]) + "\n"
+
+
+def _check(expr: Expr, printer: Printer) -> str:
+    if expr.op is is_false and expr not in printer.names:
+        return f"if {printer.operand(expr.inputs[0])}: return None"
+    return f"if not {printer.operand(expr)}: return None"
+
+
+def _large(expr: Expr) -> bool:
+    return type(expr.value) is np.ndarray and expr.value.size >= LARGE
+
+
+def _layout(expr: Expr) -> tuple[Any, Any]:
+    return np.shape(expr.value), np.result_type(expr.value)
+
+
+def _loop(
+    step: Callable[..., Any], feedback: list[tuple[int, int]], results: int, n: int, inputs: Any
+) -> tuple[int, Any, list[Any]]:
+    last, rows = None, []
+    for _ in range(n):
+        try:
+            outputs = step(*inputs)
+        except Exception:  # the plain function will take this step, and raise it properly
+            break
+        if outputs is None:
+            break
+        last = outputs
+        rows.append(outputs[:results])
+        for i, j in feedback:
+            inputs[i] = outputs[j]
+    return len(rows), last, [np.array(column) for column in zip(*rows, strict=True)]

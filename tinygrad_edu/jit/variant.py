@@ -1,0 +1,60 @@
+"""One compiled version of a function: its guards, then its kernel, then its effects."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .effects import Effects
+from .guards import Guards
+from .program import Kernel, Program
+
+PLAIN = object()  # the answer of a variant that says: in this case, call the plain function
+
+
+class Variant(NamedTuple):
+    """`entry(run, args, kwargs)` returns the function's result, MISS or PLAIN."""
+
+    entry: Callable[..., Any]
+    kernel: Kernel | None = None
+    run: Callable[..., Any] | None = None
+    can_loop: bool = False
+
+
+def plain_variant(found: Guards) -> Variant:
+    body = [*found.lines, f"return {found.refer(PLAIN, 'PLAIN')}"]
+    return Variant(found.define(_missing_on_error(body, found)))
+
+
+def compiled_variant(found: Guards, program: Program, effects: Effects, kernel: Kernel) -> Variant:
+    body = [*found.lines, *(line for x in program.inputs for line in found.lazy.get(x, ()))]
+    if found.exposed:
+        # If an input array is the .data of a tensor that the step writes, it changes mid-step.
+        arrays, overlaps = ", ".join(found.exposed), found.refer(_overlaps, "overlaps")
+        for x in effects.written:
+            lent = f"{found.seen[id(x)].local}._lent"
+            condition = f"{lent} is not None and {overlaps}({lent}, {arrays})"
+            body.append(f"if {condition}: return {found.refer(PLAIN, 'PLAIN')}")
+    body.append(f"outputs = run({', '.join(found.inputs[x] for x in program.inputs)})")
+    body = _missing_on_error(body, found)
+    body += [found.unless("outputs is not None"), f"[{', '.join(effects.locals)}] = outputs"]
+    body += effects.lines
+    if effects.commit:
+        # State is committed last, and whole: if Ctrl-C lands among these lines, do them again.
+        commit = _indent(effects.commit)
+        body += ["try:", *commit, "except BaseException:", *commit, "    raise"]
+    body.append(f"return {effects.result}")
+    return Variant(found.define(body), kernel, kernel.run, effects.can_loop)
+
+
+def _missing_on_error(lines: list[str], found: Guards) -> list[str]:
+    """A guard may raise on state of another build, and a kernel on an index out of range."""
+    return ["try:", *_indent(lines), "except Exception:", f"    return {found.miss}"]
+
+
+def _indent(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _overlaps(lent: Any, *arrays: Any) -> bool:
+    return any(np.may_share_memory(lent, array) for array in arrays)
