@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from models import training
+from models.network import Network
+from models.training import choose_backend, train
+from tinygrad_edu import optim
+
+
+def prepare(rows, hidden=3, batches=1):
+    rng = np.random.default_rng(0)
+    network = Network(2, hidden, classes=3)
+    data = [network.batch(rng.normal(size=(rows, 2)), np.arange(rows) % 3) for _ in range(batches)]
+    return network, optim.Adam(network.parameters(), lr=0.1), data
+
+
+@pytest.mark.parametrize(("backend", "count"), [("numpy", 1), ("numpy", 3), ("numba", 3)])
+def test_the_compiled_loop_equals_a_plain_one(monkeypatch, tmp_path, backend, count):
+    monkeypatch.setenv("TINYGRAD_EDU_CACHE", str(tmp_path))
+    pytest.importorskip(backend)
+    monkeypatch.setattr(training, "choose_backend", lambda *arguments: backend)
+    network, optimizer, batches = prepare(6, batches=count)
+    for done in train(network.loss, optimizer, batches, [1, 5, 12]):
+        optimizer.lr = 0.1 / done
+
+    plain, optimizer, batches = prepare(6, batches=count)
+    for done in range(12):
+        optimizer.lr = 0.1 if done < 5 else 0.02
+        optimizer.zero_grad()
+        plain.loss(*batches[done % count]).backward()
+        optimizer.step()
+    for path, weights in plain.state_dict().items():
+        np.testing.assert_allclose(network.state_dict()[path], weights, rtol=1e-9)
+
+
+def test_numba_is_chosen_only_for_a_long_job_and_only_if_installed(monkeypatch):
+    _, optimizer, batches = prepare(1_000, hidden=512)
+    monkeypatch.setattr(training, "find_spec", lambda name: True)
+    assert choose_backend(optimizer, batches, steps=300) == "numpy"
+    assert choose_backend(optimizer, batches, steps=4_000) == "numba"
+    monkeypatch.setattr(training, "find_spec", lambda name: None)
+    assert choose_backend(optimizer, batches, steps=4_000) == "numpy"
