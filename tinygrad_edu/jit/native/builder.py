@@ -84,6 +84,11 @@ class Builder:
     def store(self, formula: Formula, hint: str = "value") -> View:
         return formula.view or self.copy(formula, hint, -1 if self.is_flat(formula.views) else None)
 
+    def dense(self, formula: Formula) -> View:
+        view = formula.view
+        fills = view and view.is_whole and view.size == math.prod(view.shape)
+        return view if view and fills else self.copy(formula, "value")
+
     def c_ordered(self, formula: Formula, hint: str = "value") -> View:
         if formula.view and formula.view.is_c_ordered:
             return formula.view

@@ -67,9 +67,10 @@ def _save(path: Path, content: bytes) -> None:
     if not _is_private(path.parent):
         return
     # Renaming is atomic, so another process sees the whole file or none.
-    handle, draft = tempfile.mkstemp(SUFFIX, dir=path.parent)
+    handle, draft = tempfile.mkstemp(SUFFIX, path.stem, path.parent)
     with open(handle, "wb") as file:
         file.write(content)
     os.replace(draft, path)
-    for oldest in sorted(path.parent.glob("*" + SUFFIX), key=os.path.getmtime)[:-MAX_FILES]:
+    ours = path.parent.glob(f"{'[0-9a-f]' * 64}*{SUFFIX}")
+    for oldest in sorted(ours, key=os.path.getmtime)[:-MAX_FILES]:
         oldest.unlink()

@@ -9,16 +9,16 @@ import numpy as np
 
 from ...symbolic import Expr, Printer
 from ..program import Program
+from .formulas import STORED
 from .loops import RESERVED, Function
 from .lower import Lowering
 from .statements import Buffer, Call, Statement, View
 
 # The names that the loops use, which no array may take.
 VOCABULARY = (
-    *("exp", "log", "log1p", "tanh", "sign", "sqrt", "sin", "cos", "power", "whole_power"),
-    *("floor", "ceil", "rint", "where", "maximum", "minimum", "largest", "smallest", "add"),
-    *("product", "scratch", "fill", "copy_bytes", "call", "inf", "nan", "float32", "float64"),
-    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("exp", "log", "log1p", "tanh", "sign", "sqrt", "sin", "cos", "power", "whole_power", "inf"),
+    *("floor", "ceil", "rint", "where", "maximum", "minimum", "largest", "smallest", "add", "nan"),
+    *("product", "scratch", "fill", "interleave", "uint64"),
 )
 
 
@@ -27,7 +27,9 @@ class Driver:
 
     def __init__(self, program: Program) -> None:
         self.printer = printer = Printer()
-        for word in dict.fromkeys((*VOCABULARY, *RESERVED)):
+        for dtype in STORED:
+            printer.refer(dtype, dtype.name)
+        for word in (*VOCABULARY, *RESERVED):
             printer.identifier(word)
         helpers: list[Any] = [np.asarray, np.empty, copy.copy, expect, strided]
         for helper in helpers:
@@ -37,6 +39,7 @@ class Driver:
         self.outputs = lowering.outputs
         self.functions: list[Function] = []
         self.calls_numpy = False
+        self.allocated = 0  # bytes in each step
         self.lines: list[str] = []
         self.ready: set[Buffer] = set()
 
@@ -82,7 +85,7 @@ class Driver:
     def array(self, buffer: Buffer, size: int) -> str:
         """Code for the buffer as a contiguous array, made or converted at its first use."""
         name, source = buffer.name, buffer.source
-        dtype = self.printer.refer(buffer.dtype, buffer.dtype.name[0] + str(buffer.dtype.itemsize))
+        dtype = self.printer.refer(buffer.dtype, buffer.dtype.name)
         if source is None:
             code = f"empty({buffer.shape if size == buffer.size else size}, {dtype})"
         elif source.is_constant:
@@ -94,6 +97,7 @@ class Driver:
             return f"asarray({name}, {dtype})"  # the number itself may be wanted again
         if buffer not in self.ready:
             self.ready.add(buffer)
+            self.allocated += 0 if source else size * buffer.dtype.itemsize
             self.lines.append(f"{name} = {code}")
         return name
 

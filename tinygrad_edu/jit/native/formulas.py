@@ -16,6 +16,9 @@ STORED = (*COMPUTED, *map(np.dtype, ("i1", "i2", "i4", "u1", "u2", "u4")))  # re
 EXACT = 2**53  # up to here a Python int fits an int64 and a float64 alike
 LIBM_LIMIT = 1000  # libm takes one element at a time, so NumPy is faster on more than this
 
+ELEMENTARY = ("exp", "log", "log1p", "tanh")  # written out in elementary.py
+BUILT_IN = ("sqrt", "sin", "cos", "floor", "ceil", "rint")  # to LLVM
+
 Codes = dict[Any, str]
 COMPARISONS: Codes = {
     **{np.equal: "{} == {}", np.less: "{} < {}", np.less_equal: "{} <= {}"},
@@ -28,12 +31,15 @@ NUMBERS: Codes = {
 }
 FLOATS: Codes = {
     **NUMBERS,
-    **{np.divide: "{} / {}", np.power: "power({}, {})", np.square: "whole_power({}, 2)"},
-    **{np.isfinite: "abs({}) < inf", np.isinf: "abs({}) == inf", np.isnan: "not abs({}) <= inf"},
-    **{f: f.__name__ + "({})" for f in (np.exp, np.log, np.log1p, np.tanh, np.sqrt)},
-    **{f: f.__name__ + "({})" for f in (np.sin, np.cos, np.floor, np.ceil, np.rint)},
+    np.divide: "{} / {}",
+    np.power: "power({}, {})",
+    np.square: "whole_power({}, 2)",
+    np.isfinite: "abs({}) < inf",
+    np.isinf: "abs({}) == inf",
+    np.isnan: "not abs({}) <= inf",
 }
-INTEGERS = {
+FLOATS.update({getattr(np, name): name + "({})" for name in (*ELEMENTARY, *BUILT_IN)})
+INTEGERS: Codes = {
     **{f: NUMBERS[f] for f in (np.positive, np.maximum, np.minimum)},
     # NumPy's integers wrap around. To LLVM only unsigned ones do.
     **{
@@ -85,12 +91,11 @@ def recipe(expr: Expr) -> Recipe | None:
     """The code for an elementwise op, or None if there is none that does what NumPy does."""
     assert expr.op is not None
     function, dtype = expr.op.forward, dtype_of(expr)
-    if dtype not in COMPUTED:
-        return None
-    if expr.op in (structure.astype, item):  # NaN as an integer is NumPy's to define
-        rounds = dtype == INT and dtype_of(expr.inputs[0]).kind == "f"
-        return None if rounds else Recipe("{}", [dtype])
-    if expr.params:
+    if expr.op in (structure.astype, item):
+        # What NaN or 300 becomes in a narrower integer is NumPy's to say.
+        safe = dtype.kind in "fb" or np.can_cast(dtype_of(expr.inputs[0]), dtype)
+        return Recipe("{}", [dtype]) if safe else None
+    if dtype not in COMPUTED or expr.params:
         return None
     if function is np.where and len(expr.inputs) == 3:
         return Recipe("where({}, {}, {})", [BOOL, dtype, dtype])

@@ -132,6 +132,18 @@ def polynomial(coefficients: Sequence[float]) -> Any:
     return _instruction()(build)
 
 
+def _interleave(context: Any, count: Any) -> Any:
+    """As a loop's last line: work on this many vectors at a time."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        context.active_code_library.hints.append((builder.block, count.literal_value))
+        return values[0]
+
+    return types.int64(count), codegen
+
+
+interleave = intrinsic(prefer_literal=True)(_interleave)
+
 # Memory
 
 

@@ -10,14 +10,15 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from .builder import OK
+from .formulas import ELEMENTARY
 from .fuse import Loop, Node, block_size, fuse, holds
-from .statements import BOOL, Buffer, Statement, View
+from .statements import BOOL, FLOAT64, Buffer, Statement, View
 
 JAM = 8
 LINE = 16  # elements that fill one cache line, or two
 STACK_BYTES = 256 * 1024  # a small part of any thread's stack
 COUNTERS = ("i", "j", "k", *(f"i{depth}" for depth in range(3, 66)))
-RESERVED = (*COUNTERS, "r", "start", "rows", "ok", "uint8")
+RESERVED = (*COUNTERS, "r", "start", "rows", "ok")
 
 
 class Storage(NamedTuple):
@@ -137,6 +138,7 @@ class Function:
                 before.append(f"{part} = {reducer.start}")
                 body.append(f"{part} = {reducer.code.format(part, self.code(statement, inside))}")
                 after.append(self.assignment(statement, inside, part))
+        body.append(f"interleave({_vectors_at_once(loop)})")
         return [*before, *_for(counter, _count(loop), body), *after]
 
     def code(self, statement: Statement, at: Counters) -> str:
@@ -211,6 +213,16 @@ def _turns_at_once(loop: Loop) -> int:
         return JAM
     length = loop.range.length
     return next((n for n in range(JAM, 2, -1) if length % n == 0), min(length, 4))
+
+
+def _vectors_at_once(loop: Loop) -> int:
+    """A long chain of arithmetic leaves the processor idle, unless it has others to work on."""
+    count = _count(loop)
+    if isinstance(count, int) and count < 2 * LINE:
+        return 1
+    formulas = [statement.formula for statement in loop.axes]
+    long = [x for x in formulas if any(f"{name}(" in x.code for name in ELEMENTARY)]
+    return 4 if any(x.dtype == FLOAT64 for x in long) else 2
 
 
 def _shrink(writer: Statement, scope: Sequence[Loop]) -> Storage:

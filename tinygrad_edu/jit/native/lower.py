@@ -1,6 +1,5 @@
 """Turn each op of a program into statements, or into a call to NumPy where loops won't do."""
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -22,8 +21,6 @@ from .indexing import indexed, picks_from_each_row, position
 from .statements import BOOL, Buffer, Call, Formula, Statement, View, compose
 
 LONGEST_FORMULA = 10  # ops on one line
-# BLAS wins once a product is large and each element that it loads is used many times.
-BLAS_WORK, BLAS_FACE, BLAS_SIDE = 200_000, 1024, 4
 
 
 class Lowering:
@@ -166,16 +163,9 @@ class Lowering:
         a = builder.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
         b = builder.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
         shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-        least, middle, _ = sorted((*shape[-2:], a.shape[-1]))
-        work = math.prod(shape) * a.shape[-1]
-        if work < BLAS_WORK or least * middle < BLAS_FACE or least < BLAS_SIDE:
+        if not _suits_blas(*shape[-2:], a.shape[-1]):
             return builder.matmul(a, b, shape)
-        views = [
-            x.view
-            if x.view and x.view.is_whole and x.view.size == math.prod(x.shape)
-            else builder.copy(x, "factor")
-            for x in (a, b)
-        ]
+        views = [builder.dense(a), builder.dense(b)]
         out = builder.new("dot", shape, dtype, -1 if len(shape) > 2 else None)
         self.steps.append(Call(expr, dict(enumerate(views)), out))
         return Formula.of(out)
@@ -227,6 +217,13 @@ RULES: dict[Any, Callable[[Lowering, Expr], Formula | None]] = {
         (has_shape, PREDICATES[np.zeros_like], PREDICATES[np.ones_like]), Lowering.known
     ),
 }
+
+
+def _suits_blas(*lengths: int) -> bool:
+    """BLAS wins if even the smallest matrix outgrows the fastest cache, or by using every core."""
+    least, middle, most = sorted(lengths)
+    smallest = least * middle
+    return least >= 4 and (smallest > 64 * 64 or (smallest >= 32 * 32 and smallest * most > 2**24))
 
 
 def _updates(program: Program) -> dict[Expr, Shape]:

@@ -18,7 +18,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from .intrinsics import BYTES, I64
+from .intrinsics import BYTES, I32, I64
 from .linker import DATA_OFFSET, ITEMS_OFFSET, target_machine
 
 
@@ -26,12 +26,19 @@ class Library:
     """Collects the IR of a function and of those that it calls, in place of Numba's own class."""
 
     def __init__(self) -> None:
-        self.modules: dict[Any, None] = {}
+        self.modules: dict[str, None] = {}
+        self.hints: list[tuple[Any, int]] = []  # a loop's last block, and its `interleave`
 
     def create_ir_module(self, name: str) -> Any:
         return ir.Module(name)
 
     def add_ir_module(self, module: Any) -> None:
+        for block, count in self.hints:
+            # LLVM reads this from the jump back to the top, in a node that starts with itself.
+            hint = module.add_metadata(["llvm.loop.interleave.count", I32(count)])
+            loop = ir.MDValue(module, [], str(len(module.metadata)))
+            loop.operands = loop, hint
+            block.terminator.set_metadata("llvm.loop", loop)
         self.modules[str(module)] = None
 
     def add_linking_library(self, library: Any) -> None:

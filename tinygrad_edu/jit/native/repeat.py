@@ -86,20 +86,3 @@ def _like(array: Any, model: Any) -> Any:
     if type(model) is np.ndarray:
         return array
     return array[()] if isinstance(model, np.generic) else array.item()
-
-
-def python_loop(program: Program, run: Callable[..., Any]) -> Callable[..., Any]:
-    def loop(n: int, *inputs: Any) -> tuple[int, tuple[Any, ...] | None, list[Any]]:
-        given, last = dict(zip(program.inputs, inputs, strict=True)), None
-        models = [np.asarray(x.value) for x in program.outputs[: program.results]]
-        histories = [np.empty((n, *x.shape), x.dtype) for x in models]
-        for done in range(n):
-            if (outputs := run(*given.values())) is None:
-                return done, last, [history[:done] for history in histories]
-            last = outputs
-            given.update({x: outputs[k] for x, k in program.feedback.items()})
-            for history, result in zip(histories, outputs, strict=False):
-                history[done] = result
-        return n, last, histories
-
-    return loop

@@ -1,56 +1,55 @@
 """Rewrite composite ops in simpler ones, so that only a few need loops of their own."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...ops import TABLE, reductions
+from ...ops import elementwise, reductions
+from ...ops.elementwise import QUIET
 from ...ops.predicates import all_between, all_finite
-from ...symbolic import Expr, Symbol, expand, ordered
+from ...symbolic import Expr, Symbol
+from .. import passes
 from ..program import Program
 from ..tracer import item
 from .formulas import dtype_of, is_storable
 
-COMPOSITES = {
-    TABLE[name]
-    for name in (
-        *("sigmoid", "softplus", "logistic_loss", "relu", "clip"),
-        *("mean", "logsumexp", "softmax", "log_softmax"),
-    )
-}
-# These end in bool(), which cannot be traced.
+# The engine's checks end in bool(), so their forward functions cannot be traced.
 CHECKS: dict[Any, Callable[..., Any]] = {
     all_finite: lambda x: item(np.all(np.isfinite(x))),
     all_between: lambda x, low, high: item(np.all((x >= low) & (x <= high))),
 }
 
 
-def simpler(expr: Expr) -> Expr:
+def in_simple_ops(program: Program) -> Program:
+    logits = set()
+
+    def before(expr: Expr) -> Expr:
+        if expr.op is elementwise.logistic_loss:
+            logits.add(expr.inputs[0])
+        if expr.op is elementwise.sigmoid and expr.inputs[0] in logits:
+            return _traced(_sigmoid_beside_its_loss, expr)
+        if expr.op is reductions.mean and dtype_of(expr.inputs[0]).kind in "biu":
+            floats = Symbol(expr.inputs[0]).astype(np.float64)
+            return replace(expr, inputs=(floats.expr,))
+        return expr
+
+    def after(expr: Expr) -> Expr:
+        return _traced(CHECKS[expr.op], expr) if expr.op in CHECKS else expr
+
+    simple = passes.rewrite(passes.inline(passes.rewrite(program, before)), after)
+    return replace(program, checks=simple.checks, outputs=simple.outputs)
+
+
+def _sigmoid_beside_its_loss(z: Any) -> Any:
+    """The loss needs exp(-|z|), so in this form its gradient needs no second exp."""
+    small = np.exp(-np.abs(z))
+    return np.where(z < 0, small, 1) / (1 + small)
+
+
+def _traced(function: Callable[..., Any], expr: Expr) -> Expr:
     if not all(map(is_storable, expr.inputs)):
         return expr
-    if expr.op in CHECKS:
-        result: Expr = CHECKS[expr.op](*map(Symbol, expr.inputs), **expr.params).expr
-        return result
-    if expr.op is reductions.mean and dtype_of(expr.inputs[0]).kind != "f":
-        floats = Symbol(expr.inputs[0]).astype(np.float64).expr
-        return expand(Expr(expr.value, expr.op, (floats,), expr.params))
-    return expand(expr) if expr.op in COMPOSITES else expr
-
-
-def rewritten(program: Program) -> Program:
-    new: dict[Expr, Expr] = {}
-    for e in ordered([*program.checks, *program.outputs]):
-        new[e] = (
-            e
-            if e.op is None
-            else simpler(Expr(e.value, e.op, tuple(new[x] for x in e.inputs), e.params))
-        )
-    return Program(
-        program.name,
-        program.inputs,
-        [new[c] for c in program.checks],
-        [new[c] for c in program.outputs],
-        program.results,
-        program.feedback,
-    )
+    result: Expr = QUIET.copy().run(function, *map(Symbol, expr.inputs), **expr.params).expr
+    return result

@@ -1,0 +1,131 @@
+"""Whole training steps: fusion, blocks of rows and the native loop, against the plain engine."""
+
+import time
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import tinygrad_edu as tg
+from tinygrad_edu import nn, optim
+from tinygrad_edu.jit import jit
+from tinygrad_edu.jit.tracer import PYTHON_OPS
+from tinygrad_edu.ops.predicates import all_finite
+
+
+def network(sizes, activation, dtype=np.float64):
+    layers = [nn.Linear(a, b, rng=a + b, dtype=dtype) for a, b in pairwise(sizes)]
+    return nn.Sequential(*[part for layer in layers for part in (activation, layer)][1:])
+
+
+class Embedded(nn.Module):
+    def __init__(self):
+        self.table = tg.Tensor(np.random.default_rng(0).normal(size=(7, 4)), requires_grad=True)
+        self.head = network([12, 5, 7], tg.softplus)
+
+    def forward(self, x):
+        return self.head(self.table[x].reshape(len(x), -1))
+
+
+def problem(name):
+    rng = np.random.default_rng(1)
+    normal, labels = rng.normal, rng.integers
+    return {
+        "rows left over": (
+            network([6, 8, 1], tg.tanh), nn.binary_cross_entropy_with_logits, optim.Adam,
+            normal(size=(1001, 6)), labels(0, 2, (1001, 1)),
+        ),
+        "wide table": (
+            network([21, 1], None), nn.mse_loss, lambda p: optim.SGD(p, 0.1, 0.9, nesterov=True),
+            normal(size=(777, 21)), normal(size=(777, 1)),
+        ),
+        "float32 and BLAS": (
+            network([70, 66, 3], tg.relu, np.float32), nn.cross_entropy, optim.AdamW,
+            normal(size=(66, 70)).astype(np.float32), labels(0, 3, 66),
+        ),
+        "embedding": (
+            Embedded(), nn.cross_entropy, lambda p: optim.SGD(p, 0.1),
+            labels(0, 7, (640, 3)), labels(0, 7, 640),
+        ),
+    }[name]  # fmt: skip
+
+
+def trainer(name):
+    model, loss_of, optimizer, x, y = problem(name)
+    opt = optimizer(model.parameters())
+
+    def step(x, y):
+        opt.zero_grad()
+        loss = loss_of(model(x), y)
+        loss.backward()
+        opt.step()
+        return loss
+
+    return model, step, x, y
+
+
+@pytest.mark.parametrize("name", ["rows left over", "wide table", "float32 and BLAS", "embedding"])
+def test_training_follows_the_plain_engine(name):
+    (model, step, x, y), (twin, plain, _, _) = trainer(name), trainer(name)
+    step = jit(step, backend="numba")
+    losses = step.repeat(12, x, y).numpy()
+    tolerance = 1e-4 if losses.dtype == np.float32 else 1e-10
+    np.testing.assert_allclose(losses, [plain(x, y).item() for _ in range(12)], tolerance)
+    for p, q in zip(model.parameters(), twin.parameters(), strict=True):
+        for got, want in (p.numpy(), q.numpy()), (p.grad, q.grad):
+            np.testing.assert_allclose(got, want, 0, tolerance * abs(want).max(), strict=True)
+    assert step.plain_calls == 0
+    assert "expect(" not in step.source
+    assert ("np.matmul" in step.source) == ("BLAS" in name)
+
+
+def test_both_passes_share_one_loop_over_the_rows():
+    _, step, x, y = trainer("rows left over")
+    step = jit(step, backend="numba")
+    step(x, y)
+    assert step.source.count("for start in") == 1
+    assert "1001" not in step.source.split("for start in")[0]  # no array has all the rows
+
+
+@pytest.mark.parametrize("own_op", [False, True])
+@pytest.mark.parametrize(("n", "done"), [(0, 0), (1, 1), (2, 2), (50, 3)])
+def test_a_loop_stops_before_the_step_that_fails(compiled, own_op, n, done):
+    grow = tg.Op("grow", lambda x: x * 1e100, vjps=None) if own_op else lambda x: x * 1e100
+    a, b = np.array([1.0, 2.0]), np.array([3.0, 4.0])
+
+    def f(a, b, count):  # the state changes places, which would go wrong in place
+        return [a.sum(), grow(b), grow(a), PYTHON_OPS["add"](count, 1)]
+
+    checks = lambda a, b, count: [all_finite(grow(a))]  # noqa: E731
+    kernel = compiled(f, a, b, 0, checks=checks, feedback=[(0, 1), (1, 2), (2, 3)])
+    steps, outputs, histories = kernel.loop(n, a, b, 10)
+    assert (steps, a.tolist(), b.tolist()) == (done, [1, 2], [3, 4])
+    if not done:
+        assert outputs is None
+        return
+    np.testing.assert_allclose(histories[0], [3, 7e100, 3e200][:done])
+    np.testing.assert_allclose(outputs[1], (b if done % 2 else a) * 1e100**done)
+    assert (type(outputs[0]), repr(outputs[3])) == (np.float64, repr(10 + done))
+
+
+def test_a_huge_program_is_left_to_numpy(compiled):
+    def chain(x):
+        for _ in range(1500):
+            x = np.tanh(x) + 0.5
+        return [x]
+
+    start = time.process_time()
+    kernel = compiled(chain, np.float64(1))
+    assert time.process_time() - start < 3
+    assert kernel.run(np.float64(2)) == tuple(chain(np.float64(2)))
+    assert kernel.source.startswith("# Too long")
+
+
+def test_names_that_the_loops_use_themselves():
+    def exp(exp, r, start, ok, float64, loops, σ, empty, range):
+        return np.exp(exp + r + start + ok + float64 + loops + σ + empty + range)
+
+    arrays = [np.full(600, i / 9) for i in range(9)]
+    compiled = jit(exp, backend="numba")
+    np.testing.assert_allclose(compiled(*arrays), exp(*arrays))
+    assert compiled.plain_calls == 0
