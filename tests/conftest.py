@@ -22,3 +22,10 @@ def data_dir():
     if not folder:
         pytest.skip("set TINYGRAD_EDU_TEST_DATA to the folder with student_data.csv and bank.csv")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_code_goes_to_a_temporary_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TINYGRAD_EDU_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

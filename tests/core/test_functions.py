@@ -95,3 +95,23 @@ def test_a_tensor_can_be_an_index():
 def test_bad_shapes(f, message):
     with pytest.raises(ValueError, match=message):
         f(Tensor(np.ones((2, 2, 2))))
+
+
+@pytest.mark.parametrize("f", [np.sum, np.mean, np.max, np.min])
+@pytest.mark.parametrize("axis", [0, 1, -1, -2, (0,), (1,), (0, 1)])
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_the_shortcuts_for_tall_matrices(f, axis, keepdims):
+    x = np.random.default_rng(0).normal(size=(70, 3))
+    x[5, 0], x[6, 1] = np.nan, np.inf
+    got, expected = f(Tensor(x), axis, keepdims=keepdims), f(x, axis, keepdims=keepdims)
+    assert_allclose(got.data, expected, rtol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 50])
+@pytest.mark.parametrize("inner", [1, 2])
+@pytest.mark.parametrize("columns", [1, 2, 50])
+def test_matmul_never_drops_zero_times_infinity(rows, inner, columns):
+    with np.errstate(all="ignore"):
+        for a, b in (0, np.inf), (np.inf, 0):
+            product = Tensor(np.full((rows, inner), a * 1.0)) @ np.full((inner, columns), b * 1.0)
+            assert np.isnan(product).all()

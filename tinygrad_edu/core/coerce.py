@@ -46,7 +46,7 @@ def real_dtype(dtype: Any) -> np.dtype[Any]:
 def snapshot_params(op: Op, params: dict[str, Any]) -> dict[str, Any]:
     """An op's keywords, safe from later changes."""
     for key, value in params.items():
-        if isinstance(value, np.ndarray | list | dict):
+        if isinstance(value, (np.ndarray, list, dict)):
             params[key] = copy.deepcopy(value)
         elif getattr(value, "requires_grad", False):
             raise TypeError(

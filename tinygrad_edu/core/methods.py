@@ -18,6 +18,7 @@ NUMPY_NAMES: dict[Any, Callable[..., Any]] = {
     **{op.forward: op for op in TABLE.values() if isinstance(op.forward, np.ufunc)},
     **{getattr(np, name): f for name, f in functions.FUNCTIONS.items() if hasattr(np, name)},
     **PREDICATES,
+    np.matmul: products.matmul,
     np.where: elementwise.where,
     np.amax: functions.max,
     np.amin: functions.min,
@@ -70,7 +71,7 @@ class ArrayMethods(Recorder):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.out.shape)
 
     @property
     def size(self) -> int:

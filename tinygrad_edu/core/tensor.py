@@ -51,22 +51,25 @@ class Tensor(Storage):
         """The forward pass: compute one op and, if an input needs a gradient, record it."""
         if op.vjps is None:
             return op(*map(values_of, inputs), **params)
-        operands, parents = [], []
+        operands, parents, compute = [], [], op.forward
         for position, x in enumerate(inputs):
             if isinstance(x, Tensor):
-                operands.append(x.out if x._lent is None else x._snapshot())
+                value = x.out if x._lent is None else x._snapshot()
                 if x._requires_grad and (position >= len(op.vjps) or op.vjps[position]):
                     parents.append((position, x))
             else:
-                operands.append(x if isinstance(x, PYTHON_NUMBERS) else snapshot(x))
+                value = x if isinstance(x, PYTHON_NUMBERS) else snapshot(x)
+            if type(value) is not np.ndarray and isinstance(value, Recorder):
+                compute = op  # a compiler's tracer wants to see the op too
+            operands.append(value)
         if params:
             params = snapshot_params(op, params)
 
         result = Tensor.__new__(Tensor)
         if not parents or not recording.get():
-            return result._start(_checked(op, op(*operands, **params)))
+            return result._start(_checked(op, compute(*operands, **params)))
         # No warnings: backward() reports the infinities and NaNs that reach the loss.
-        out = _checked(op, QUIET.copy().run(op, *operands, **params))
+        out = _checked(op, QUIET.copy().run(compute, *operands, **params))
         if parents[-1][0] >= len(op.vjps):
             raise TypeError(f"{op.name} has no rule for input {parents[-1][0]}; add one to vjps")
         if out.dtype.kind != "f":

@@ -74,6 +74,7 @@ class Effects:
         self.commit: list[str] = []  # put them in place
         self.written: list[Tensor] = []
         self.can_loop = True
+        self.labels: dict[int, str] = {}
 
         for value in leaves(result):
             self.add_output(value)
@@ -83,6 +84,10 @@ class Effects:
         self.store_places()
         self.result = self.build(result, returned=True)
         self.feedback = dict(self.next_inputs(args, kwargs))
+        self.labels |= {
+            i: f"new_{x.name}" for x, i in self.feedback.items() if i not in self.labels
+        }
+        self.labels |= dict.fromkeys(range(self.results), "result")
 
     def add_output(self, value: Any) -> None:
         self.indices.setdefault(id(value), (value, len(self.outputs)))
@@ -102,6 +107,8 @@ class Effects:
                 self.commit.append(f"{local}._assign({self.build(values_of(x))})")
             if x._grad is not grad:
                 self.commit.append(f"{local}._grad = {self.build(x._grad)}")
+                if x._grad is not None:
+                    self.labels[self.index(x._grad)] = f"{values.expr.name}_grad"
 
     def store_places(self) -> None:
         for container, before, label in self.found.containers:

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..ops.elementwise import QUIET
+from ..ops.products import matmul
+from ..ops.shortcuts import is_tall, suits_dot
 from ..symbolic import Expr, Printer
+from ..symbolic.printing import ATOM, REDUCTIONS
 from .passes import inline, makes_new_array
 from .program import Kernel, Program
 from .tracer import is_false
@@ -17,15 +20,29 @@ LARGE = 4096  # elements. From here on, reusing an array saves more than it cost
 WIDTH = 56  # characters. A shorter expression that is used once gets no line of its own.
 
 
+class _Printer(Printer):
+    """Takes the same shortcuts as the plain engine, but decides on them once."""
+
+    def _form(self, expr: Expr) -> tuple[str, int]:
+        values = [x.value for x in expr.inputs]
+        if expr.op is matmul and suits_dot(*values):
+            return f"{self.operand(expr.inputs[0], ATOM)}.dot({self.operand(expr.inputs[1])})", ATOM
+        if expr.op and expr.op in REDUCTIONS and is_tall(values[0], expr.params["axis"]):
+            function = self.refer(expr.op.forward, f"tall_{expr.op.name}")
+            options = ", ".join(f"{key}={value}" for key, value in expr.params.items())
+            return f"{function}({self.operand(expr.inputs[0])}, {options})", ATOM
+        return super()._form(expr)
+
+
 def compile_program(program: Program) -> Kernel:
     program = inline(program)
-    printer = Printer()
+    printer = _Printer()
     name = printer.identifier(program.name)
     source = _source(program, printer, name)
     exec(compile(source, f"<jit {name}>", "exec"), printer.namespace)
     step = printer.namespace[name]
     feedback = [(program.inputs.index(x), output) for x, output in program.feedback.items()]
-    loop = functools.partial(_loop, step, feedback, program.results)
+    loop = functools.partial(python_loop, step, feedback, program.results)
     # NumPy's warnings are off: where the plain engine would complain, a check fails.
     return Kernel(
         source,
@@ -42,6 +59,7 @@ def _source(program: Program, printer: Printer, name: str) -> str:
         for x in expr.inputs:
             users[x].append(expr)
 
+    hints = {program.outputs[i]: label for i, label in program.labels.items()}
     lines = [_check(x, printer) for x in program.checks if x.op is None]
     for expr in steps:
         assert expr.op is not None
@@ -68,7 +86,7 @@ def _source(program: Program, printer: Printer, name: str) -> str:
             or expr in checks
             or any(map(_large, (expr, *expr.inputs)))
         ):
-            lines.append(f"{printer.name(expr, 't')} = {code}")
+            lines.append(f"{printer.name(expr, hints.get(expr, 't'))} = {code}")
         if expr in checks:
             lines.append(_check(expr, printer))
         if dying:
@@ -92,7 +110,7 @@ def _layout(expr: Expr) -> tuple[Any, Any]:
     return np.shape(expr.value), np.result_type(expr.value)
 
 
-def _loop(
+def python_loop(
     step: Callable[..., Any], feedback: list[tuple[int, int]], results: int, n: int, inputs: Any
 ) -> tuple[int, Any, list[Any]]:
     last, rows = None, []

@@ -50,7 +50,8 @@ def inline(program: Program, ops: Collection[Op] = COMPOSITES) -> Program:
             return expr
         return QUIET.copy().run(expand, expr) if expr.op in ops and np.size(expr.value) else expr
 
-    return optimise(rewrite(program, open_up))
+    opened = optimise(rewrite(program, open_up))
+    return replace(opened, inputs=program.inputs, feedback=program.feedback)
 
 
 def simplify(program: Program) -> Program:
@@ -60,6 +61,10 @@ def simplify(program: Program) -> Program:
 
 def _simpler(expr: Expr) -> Expr:
     op, inputs = expr.op, expr.inputs
+    if expr.is_constant and type(expr.value) is np.ndarray and expr.value.size > 1:
+        first = expr.value.flat[0]  # the gradient of a mean is one number, many times over
+        if first != 0 and (expr.value == first).all():
+            return Expr(expr.value, broadcast_to, (constant(first),), {"shape": expr.value.shape})
     if op is not None and op.elementwise and any(x.op is broadcast_to for x in inputs):
         # An elementwise op broadcasts by itself. If that falls short, broadcast its result.
         narrow = [x.inputs[0] if x.op is broadcast_to else x for x in inputs]

@@ -1,7 +1,7 @@
 """What a trace produces, and what a back end must make of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..symbolic import Expr, ordered
@@ -17,6 +17,7 @@ class Program:
     outputs: list[Expr]
     results: int  # how many outputs, from the first, the user's function returns
     feedback: dict[Expr, int]  # in a loop, the output that each changing input takes next
+    labels: dict[int, str] = field(default_factory=dict)  # what to call some of the outputs
 
     def steps(self) -> list[Expr]:
         """The ops to run, in order. What no check or output needs is never reached."""

@@ -31,7 +31,13 @@ def trace(found: Survey, stand_in: Any, name: str) -> tuple[Program, Effects]:
             raise Untraceable("it changes a tensor's requires_grad; do that outside the function")
         effects = Effects(found, result, args, kwargs)
     program = Program(
-        name, list(found.inputs), found.checks, effects.outputs, effects.results, effects.feedback
+        name,
+        list(found.inputs),
+        found.checks,
+        effects.outputs,
+        effects.results,
+        effects.feedback,
+        effects.labels,
     )
     return program, effects
 

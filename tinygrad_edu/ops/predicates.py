@@ -1,5 +1,6 @@
 """Piecewise-constant ops. Their slope is zero, so their results stay outside the graph."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,13 +19,15 @@ PREDICATES = {function: Op(function.__name__, function, vjps=None) for function 
 
 
 def _all_finite(x: Any) -> bool:
-    finite = np.isfinite(x)
-    return bool(np.count_nonzero(finite) == finite.size)  # half the time of finite.all()
+    if isinstance(x, float):
+        return math.isfinite(x)
+    # A finite sum of squares settles it in one quick call. Only if that overflows, look at each.
+    return math.isfinite(np.vdot(x, x)) or bool(np.isfinite(x).all())
 
 
 def _all_between(x: Any, low: float, high: float) -> bool:
-    inside = (x >= low) & (x <= high)
-    return bool(np.count_nonzero(inside) == np.size(x))
+    # argmin starts sooner than min, and it too stops at a NaN.
+    return bool(x.size == 0 or (low <= x.item(x.argmin()) and x.item(x.argmax()) <= high))
 
 
 # The safety checks are ops too, so that a compiled step makes the same checks as a plain one.

@@ -7,8 +7,7 @@ other cases are the same two formulas with the axis that a vector lacks left out
 
 from typing import Any
 
-import numpy as np
-
+from . import shortcuts
 from .op import Op
 
 
@@ -28,4 +27,4 @@ def _matmul_right(grad: Any, out: Any, a: Any, b: Any) -> Any:
     return a.mT @ grad
 
 
-matmul = Op("matmul", np.matmul, vjps=[_matmul_left, _matmul_right], shapes="matmul")
+matmul = Op("matmul", shortcuts.matmul, vjps=[_matmul_left, _matmul_right], shapes="matmul")

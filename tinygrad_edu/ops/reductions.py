@@ -6,6 +6,7 @@ import numpy as np
 
 from .elementwise import QUIET, where
 from .op import Op
+from .shortcuts import reduce
 from .structure import astype, broadcast_to
 
 Axis = int | tuple[int, ...] | None
@@ -37,7 +38,7 @@ def _mean(x: Any, axis: Axis, keepdims: bool) -> Any:
 
 sum = Op(
     "sum",
-    lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
+    lambda x, axis, keepdims: reduce(np.add, x, axis, keepdims),
     vjps=[_spread],
     shapes="reduce",
 )
@@ -59,7 +60,7 @@ def _lead(x: Any, axis: Axis, keepdims: bool) -> Any:
 
 max = Op(
     "max",
-    lambda x, axis, keepdims: np.maximum.reduce(x, axis, keepdims=keepdims),
+    lambda x, axis, keepdims: reduce(np.maximum, x, axis, keepdims),
     vjps=[_to_the_winners],
     shapes="reduce",
     kink=_lead,
@@ -67,7 +68,7 @@ max = Op(
 )
 min = Op(
     "min",
-    lambda x, axis, keepdims: np.minimum.reduce(x, axis, keepdims=keepdims),
+    lambda x, axis, keepdims: reduce(np.minimum, x, axis, keepdims),
     vjps=[_to_the_winners],
     shapes="reduce",
     kink=lambda x, axis, keepdims: _lead(-x, axis, keepdims),

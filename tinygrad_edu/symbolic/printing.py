@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ops import TABLE, reductions, structure
+from ..ops import TABLE, products, reductions, structure
 from .expr import Expr
 
 # How tightly each form binds, as in Python. Brackets appear only where they are needed.
@@ -111,7 +111,7 @@ class Printer:
             return text, UNARY if text.startswith("-") else ATOM
         # By the function, since a user's op may have any name.
         standard = getattr(np, op.name, None) is op.forward and not params
-        standard |= getattr(op.forward, "__module__", "") == "_operator"
+        standard |= getattr(op.forward, "__module__", "") == "_operator" or op is products.matmul
         if standard and op.name in INFIX:
             sign, binding = INFIX[op.name]
             left = self.operand(inputs[0], binding + (binding in (COMPARISON, POWER)))

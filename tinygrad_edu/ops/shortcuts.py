@@ -1,0 +1,42 @@
+"""Quicker ways to the same results, where NumPy's usual way is slow on the shapes of a network.
+
+There are no derivatives here, and nothing that is needed to understand them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+NARROW = 64  # columns
+TALL = 64  # rows
+
+
+def suits_dot(a: Any, b: Any) -> bool:
+    """`dot` starts sooner than `matmul`. It takes one element for a scalar, and drops 0 * inf."""
+    arrays = type(a) is type(b) is np.ndarray
+    return arrays and a.ndim <= 2 and b.ndim <= 2 and a.size > 1 and b.size > 1
+
+
+def matmul(a: Any, b: Any) -> Any:
+    return a.dot(b) if suits_dot(a, b) else np.matmul(a, b)
+
+
+def is_tall(x: Any, axis: Any) -> bool:
+    """Whether this reduces one axis of a float matrix that has many short rows."""
+    if x.ndim != 2 or len(x) < TALL or not 1 < x.shape[1] <= NARROW or x.dtype.char not in "fd":
+        return False
+    return type(x) is np.ndarray and axis in (0, 1, -1, (0,), (1,))
+
+
+def reduce(ufunc: Any, x: Any, axis: Any, keepdims: bool) -> Any:
+    """ufunc.reduce, which on a tall matrix spends its time starting one short loop per row."""
+    if axis is None or not is_tall(x, axis):
+        return ufunc.reduce(x, axis, None, None, keepdims)
+    down = axis in (0, (0,))
+    if ufunc is np.add:
+        ones = np.empty(x.shape[0 if down else 1], x.dtype)
+        ones.fill(1)
+        out = ones.dot(x) if down else x.dot(ones)
+    else:
+        out = ufunc.reduce(x.T.copy(), 1 if down else 0)
+    return (out[None] if down else out[:, None]) if keepdims else out
