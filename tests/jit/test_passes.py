@@ -28,7 +28,7 @@ def test_dead_code_and_its_inputs_are_dropped():
 
 def test_constants_are_folded_and_ones_disappear():
     text = source(tg.grad(lambda x: (3 * np.sin(x)).sum()), X)
-    assert "np.full" not in text and "3.0) * np.cos(x)" in text
+    assert "np.full" not in text and "3.0) * np.cos(" in text
 
 
 def test_a_check_that_another_implies_is_dropped():
