@@ -62,7 +62,7 @@ def read_table(path: str | Path, encoding: str = "utf-8") -> Table:
     except LookupError:
         raise InputError(f"--encoding {encoding} is not a known text encoding.") from None
     try:
-        return parse(text, line_count=max(data.count(b"\n"), data.count(b"\r")))
+        return parse(text)
     except UnicodeError:
         raise InputError(
             f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its encoding: "
@@ -70,7 +70,9 @@ def read_table(path: str | Path, encoding: str = "utf-8") -> Table:
         ) from None
 
 
-def parse(text: io.TextIOWrapper, line_count: int) -> Table:
+def parse(text: io.TextIOWrapper) -> Table:
+    line_count = sum(1 for _ in text)
+    text.seek(0)
     sample = list(islice(filter(str.strip, text), 50))
     separator = find_separator(sample)
     text.seek(0)
@@ -89,20 +91,21 @@ def parse(text: io.TextIOWrapper, line_count: int) -> Table:
         )
 
     records = even_rows(chain(start[1:], records), start[0], start[1], len(names))
-    line_chunks = []
-    cell_chunks: list[list[Array]] = [[] for _ in names]
+    lines = np.empty(line_count, int)
+    columns = [np.empty(line_count, np.dtypes.StringDType()) for _ in names]
+    count = 0
     with progress(line_count, "reading", "line") as advance:
         while chunk := list(islice(records, max(100, CELLS_PER_CHUNK // len(names)))):
-            numbers, rows = zip(*chunk, strict=True)
-            line_chunks.append(np.array(numbers))
-            for chunks, cells in zip(cell_chunks, zip(*rows, strict=True), strict=True):
-                chunks.append(np.array([*map(str.strip, cells)], np.dtypes.StringDType()))
+            place = slice(count, count + len(chunk))
+            lines[place], rows = zip(*chunk, strict=True)
+            for stored, cells in zip(columns, zip(*rows, strict=True), strict=True):
+                stored[place] = [*map(str.strip, cells)]
+            count += len(chunk)
             advance(len(chunk))
 
-    table = Table({}, np.concatenate(line_chunks))
+    table = Table({}, lines[:count])
     for position, name in enumerate(names):
-        column = Column(name, np.concatenate(cell_chunks[position]), table.lines)
-        cell_chunks[position].clear()
+        column = Column(name, columns[position][:count], table.lines)
         if name:
             table.columns[name_key(name)] = column
         elif position > 0 and not column.missing.all():  # an unnamed first column is an index
@@ -171,9 +174,11 @@ def even_rows(
     for line, cells in records:
         if len(cells) > width and any(map(str.strip, cells[width:])):
             advice = "Put quotes around a value with a separator in it, such as a decimal comma."
+            if line < header[0] + 20:
+                advice = f"{HEADER_RULE} {advice}"
             raise InputError(
                 f"line {line}, column {width + 1}: the row has {len(cells)} cells, but line "
-                f"{header[0]} names {width}. {f'{HEADER_RULE} ' * (line == first[0])}{advice}"
+                f"{header[0]} names {width}. {advice}"
             )
         if len(cells) < width or (len(cells) < expected and not cells[-1]):
             raise InputError(

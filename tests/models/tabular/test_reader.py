@@ -64,6 +64,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(write, text):
         ("a,b\n1,2\n3,4,5\n", "line 3, column 3: the row has 3 cells"),
         ("id,a\n1,2,5\n2,3,5\n", "decimal comma"),
         ("Sales\n\na;b\n1;2\n", "title"),
+        ("Sales\nSaved on Monday\na,b\n1,2\n", "title"),
         ("Sales,\na,b\n1,2\n", "title"),
         ("Sales,2024\na,b\n1,2\n", "title"),
         ("a,,b\n1,2,3\n", "column 2 has values but no name"),
