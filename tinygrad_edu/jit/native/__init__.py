@@ -18,7 +18,7 @@ from .repeat import can_loop, native_loop
 from .rewrite import in_simple_ops
 
 # Past either of these, compiling would take longer than anyone wants to wait.
-MAX_OPS, MAX_CHARACTERS = 2000, 60_000
+MAX_OPS, MAX_CHARACTERS = 2500, 120_000
 
 
 def compile_program(program: Program) -> Kernel:
@@ -38,7 +38,7 @@ def compile_program(program: Program) -> Kernel:
 
     run = np.errstate(all="ignore")(run)  # where the plain engine would complain, a check fails
     feedback = [(program.inputs.index(x), output) for x, output in program.feedback.items()]
-    loop = functools.partial(emit._loop, run, feedback, program.results)
+    loop = functools.partial(emit.python_loop, run, feedback, program.results)
     return Kernel(loops + driver.source, run, lambda n, *inputs: loop(n, list(inputs)))
 
 

@@ -217,12 +217,11 @@ def _turns_at_once(loop: Loop) -> int:
 
 def _vectors_at_once(loop: Loop) -> int:
     """A long chain of arithmetic leaves the processor idle, unless it has others to work on."""
-    count = _count(loop)
-    if isinstance(count, int) and count < 2 * LINE:
-        return 1
-    formulas = [statement.formula for statement in loop.axes]
-    long = [x for x in formulas if any(f"{name}(" in x.code for name in ELEMENTARY)]
-    return 4 if any(x.dtype == FLOAT64 for x in long) else 2
+    count, formulas = _count(loop), [statement.formula for statement in loop.axes]
+    chains = [x.dtype for x in formulas for name in ELEMENTARY if f"{name}(" in x.code]
+    if (isinstance(count, int) and count < 2 * LINE) or len(chains) > 6:
+        return 1  # there are no others, or no registers for them
+    return 4 if FLOAT64 in chains else 2
 
 
 def _shrink(writer: Statement, scope: Sequence[Loop]) -> Storage:
