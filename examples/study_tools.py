@@ -7,15 +7,14 @@ Try w = [30.0, 20.0], and read what `why` has to say then.
 from tinygrad_edu import Tensor
 from tinygrad_edu.study import derive, draw, explain
 
-x = Tensor([[1.0, 2.0], [0.5, -0.25]], name="x")
-y = Tensor([1.0, 0.0], name="y")
-w = Tensor([0.5, -0.5], requires_grad=True, name="w")
-b = Tensor(0.25, requires_grad=True, name="b")
+x = Tensor([[1.0, 2.0], [0.5, -0.25]])
+y = Tensor([1.0, 0.0])
+w = Tensor([0.5, -0.5], requires_grad=True)
+b = Tensor(0.25, requires_grad=True)
 
 h = x @ w + b
 p = h.sigmoid()
 loss = (y - p).square().sum()
-h.name, p.name = "h", "p"
 
 steps = explain(loss)
 print(steps, end="\n\n")

@@ -169,12 +169,19 @@ def test_it_uses_the_recorded_values_and_changes_no_gradient():
     assert derivation.function(**derivation.arguments).tolist() == w.grad.tolist() == [3, 12]
 
 
+def test_a_product_before_a_matrix_product_is_bracketed():
+    x, W = leaf("x", 2, 3), leaf("W", 3, 3)
+    a = (x @ W).tanh()
+    assert derive((x * a).sum(), x).formula == "(x * (1 - a ** 2)) @ W.T + a"
+
+
 def test_latex():
     x, y, w = X, LABELS, leaf("theta1", 3)
     latex = derive(cross_entropy(named("p", (x @ w).sigmoid()), y), w)._repr_latex_()
     assert r"\frac{\partial \mathrm{loss}}{\partial \theta_{1}} &=" in latex
     assert r"&= {x}^{\top} \, \left(p - y\right)" in latex
     assert r"\odot p \odot \left(1 - p\right)" in latex
+    assert r"&= -\mathbf{1}" in derive(-w.sum(), w)._repr_latex_()
 
 
 @pytest.mark.parametrize(

@@ -75,9 +75,25 @@ def test_dropped_elements_with_infinite_slopes(name, recorded, other):
 def test_where_keeps_quiet_about_what_it_drops():
     x = Tensor([1.0, 4.0], True, name="x")
     derivation = derive(tg.where(x > 0, x.sqrt(), 0).sum(), x)
-    assert "pass anew: c1" in derivation.source
+    assert "pass anew: mask1" in derivation.source
     other = np.array([-1.0, 4.0])
     assert compiled(derivation)(other, other > 0).tolist() == [0, 0.25]
+
+
+def test_two_scalar_conditions_are_two_arguments():
+    x = Tensor(2.0, True)
+    derivation = derive(tg.where(x > 0, 3 * x, 0) + tg.where(x > 1, 5 * x, 0), x)
+    assert compiled(derivation)(True, False) == 3
+
+
+def test_long_lines_are_wrapped():
+    x = Tensor(SAFE, True, name="standardised_features")
+    y = Tensor(SINGULAR, name="observed_outcomes_of_applicants")
+    loss = ((x @ y - y) ** 2 * x)[[0, 0]].sum() + (x[[1, 1]] * x[[1, 0]] * y * y).sum()
+    derivation = derive(loss, x)
+    assert max(map(len, f"{derivation}\n{derivation.source}".splitlines())) <= 100
+    loss.backward()
+    np.testing.assert_allclose(compiled(derivation)(**derivation.arguments), x.grad)
 
 
 def test_a_zero_made_by_arithmetic_hides_nothing():

@@ -59,7 +59,7 @@ def test_the_tutorials_graphs_have_no_crossings(cross_entropy):
     x, t = Tensor(np.ones((35, 2))), Tensor(np.ones(35))
     p = (x @ Tensor([0.0, 0.0], True) + Tensor(0.0, True)).sigmoid()
     rows = -(t * p.log() + (1 - t) * (1 - p).log()) if cross_entropy else (t - p) ** 2 / 2
-    assert crossings([edge.curve[::3] for edge in compose(Record(rows.sum())).edges]) == 0
+    assert crossings([edge.curve[::3] for edge in compose(Record(rows.sum(), {})).edges]) == 0
 
 
 def test_the_layout_removes_a_crossing_but_not_an_unavoidable_one():
@@ -72,7 +72,7 @@ def test_the_layout_removes_a_crossing_but_not_an_unavoidable_one():
 
 @given(programs())
 def test_nothing_overlaps_and_edges_run_left_to_right(program):
-    scene = compose(Record(program.function(*program.inputs)))
+    scene = compose(Record(program.function(*program.inputs), {}))
     frames = [box.frame for box in scene.boxes]
 
     def overlap(frame, left, top, width, height):

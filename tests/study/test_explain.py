@@ -11,7 +11,6 @@ import tinygrad_edu as tg
 from tinygrad_edu import Tensor, nn, optim
 from tinygrad_edu.check.properties import programs
 from tinygrad_edu.study import draw, explain
-from tinygrad_edu.study.names import display_names
 from tinygrad_edu.study.text import width
 
 
@@ -60,6 +59,7 @@ def test_random_programs_agree_with_backward(program):
     loss.backward()
     for x, why in zip(program.inputs, answers, strict=True):
         np.testing.assert_array_equal(why.gradient, x.grad)
+        assert why.gradient is None or why.gradient.all() or why.reasons  # a zero has a cause
         if why.paths and why.path_count == len(why.paths):
             np.testing.assert_allclose(sum(p.gradient for p in why.paths), x.grad, atol=1e-8)
 
@@ -137,13 +137,6 @@ def test_an_unselected_nan_is_no_problem():
     assert not any(step.problem for step in steps)
     assert [step.op for step in steps if step.contributions[0].dropped] == ["sqrt"]
     assert steps.why(kept).gradient.tolist() == [0, 0.25]
-
-
-def test_names_are_unique_and_labels_win():
-    a, b, c = leaf(1.0, "v1"), leaf(2.0, "v1"), leaf(3.0, "loss")
-    names = display_names(a * b + c)
-    assert [names[id(x)] for x in (a, b, c)] == ["v1", "v1_2", "loss"]
-    assert len(set(names.values())) == 5
 
 
 def test_odd_names_fit_and_stay_on_their_line():

@@ -45,6 +45,12 @@ SIGNS = np.array([1.0, -1.0])
         (lambda w: w.max(), [1, 2, 3], "in 2 of its 3", "Not selected"),
         (lambda w: w.clip(0, 1), 5, "zero:", "Not selected"),
         (lambda w: (w - 1) ** 2, 1, "zero:", "Zero or small slope"),
+        (lambda w: w.reshape(2, 2).relu().sum(), [1, -1, 2, 3], "in 1 of its 4", "Dead ReLU"),
+        (lambda w: w.T[0].sum(), np.ones((2, 3)), "in 4 of its 6", "Not selected"),
+        (lambda w: w.sum(1) @ [0, 1], np.ones((2, 3)), "in 3 of its 6", "Zero or small factor"),
+        (lambda w: ([[1, 1e-6], [2, 1e-6]] @ w).sum(), [1, 1], "in 1 of its 2", "small factor"),
+        (lambda w: w.exp().sum(), [-20, 1], "in 1 of its 2", "Zero or small slope"),
+        (lambda w: w.mean(), np.ones(5000), "tiny:", "Spread thin"),
         (sigmoids, 1, "tiny:", "sigmoid multiplies it by about 0.22 (12 times)"),
         (lambda w: w.sqrt().sum(), [0, 1], "not finite", "sent back inf"),
     ],
@@ -67,6 +73,16 @@ def test_a_healthy_network_has_no_reasons_and_one_dead_unit_has_one():
         assert "Dead ReLU" in reason
         assert "at 1 of its 4 columns" in reason
     assert "ReLU is dead" in steps.why("2.weight").reasons[0]
+
+
+def test_what_is_tiny_by_chance_is_not_blamed_on_weight_decay():
+    data = np.random.default_rng(0).normal(size=(2, 100_000))
+    assert ask(lambda w: w @ data[0] + w @ w, data[1]).reasons == []
+
+
+def test_zeros_in_the_given_gradient():
+    w = Tensor([1.0, 2.0], True)
+    assert "given to explain" in explain(w * 2, [0, 1]).why(w).reasons[0]
 
 
 def test_saturation_that_cross_entropy_undoes_is_not_blamed():

@@ -10,12 +10,12 @@ import numpy as np
 from ..core.graph import Flow, apply_rule, unbroadcast
 from ..ops import elementwise, products, reductions, structure
 from . import formulas
-from .formulas import term
 from .paths import size
 from .record import Record, Value
 from .steps import site_of
-from .text import count, number, numbers, printable
+from .text import count, number, numbers, printable, term
 
+TINY = 1e-3  # of the seed, for a whole gradient; of the largest element, for one element
 LOST = 0.01  # an op or a sum that passes on less than this share has lost the gradient
 SATURATING = (elementwise.sigmoid, elementwise.tanh, elementwise.softplus, reductions.softmax)
 MULTIPLYING = (elementwise.multiply, products.matmul)
@@ -74,8 +74,17 @@ def _flat(flow: Flow) -> Any:
     if node.op is reductions.softmax:  # one class has all the probability
         peak = node.out.max(node.params["axis"], keepdims=True)
         return np.broadcast_to(peak > 1 - LOST, node.out.shape)
-    response = unbroadcast(_response(flow), flow.contribution.shape, node)
-    return response < LOST if node.op in SATURATING else response == 0
+    if node.op is products.matmul:  # with magnitudes, so that nothing cancels by chance
+        rule: Any = products.matmul.vjps
+        response = rule[flow.position](np.ones(node.out.shape), node.out, *map(abs, node.operands))
+    else:
+        response = _response(flow)
+    response = unbroadcast(response, flow.contribution.shape, node)
+    if node.op in SATURATING:
+        return response < LOST
+    if node.op is products.matmul or (node.op and node.op.elementwise):
+        return response <= TINY * response.max(initial=0, where=np.isfinite(response))
+    return response == 0
 
 
 def _units(flat: Any) -> Any:
@@ -86,8 +95,8 @@ def _units(flat: Any) -> Any:
 def _lines_up(flow: Flow, faint: Any) -> bool:
     """Whether the elements that this op holds back are among those that are faint in the end."""
     flat = _flat(flow)
-    if flat.shape == faint.shape and (flat & faint).any():
-        return True
+    if flat.shape == faint.shape and 2 * (flat & faint).sum() > min(flat.sum(), faint.sum()):
+        return True  # in a large array, a few would coincide by chance
     if flow.node.op is not elementwise.relu and flow.node.op not in SATURATING:
         return False
     units = _units(flat)  # each has a column of the weights, or a row if they are transposed
@@ -111,8 +120,7 @@ def _blocked(record: Record, flow: Flow) -> str:
     name = term(record.receiver(flow).name)
     given = f"{name} = {numbers(node.operands[flow.position])}"
     share = f"{flat.sum():,} of its {count(flat.size, 'element')}"
-    if flat.ndim > 1:
-        units = _units(flat)
+    if flat.ndim > 1 and (units := _units(flat)).any():
         share += f" (in every row, at {units.sum():,} of its {count(units.size, 'column')})"
 
     if node.op is elementwise.relu:
@@ -133,7 +141,8 @@ def _blocked(record: Record, flow: Flow) -> str:
             factor = f"{term(record[other].name)} = {factor}"
         if getattr(other, "op", None) is elementwise.relu:
             factor += ", which is 0 where its ReLU is dead"
-        return f"Zero or small factor: {op} multiplies the gradient by {factor}."
+        where = f" That leaves {name} next to nothing at {share}." * bool(flat.any())
+        return f"Zero or small factor: {op} multiplies the gradient by {factor}.{where}"
     return _by_its_rule("Zero or small slope", record, flow)
 
 
@@ -149,7 +158,10 @@ def _cancels(value: Value, faint: Any) -> bool:
     gross = sum(abs(flow.contribution) for flow in value.received)
     if faint.all():
         return bool(_lost(size(value.grad), size(gross)))
-    return bool(value.grad.shape == faint.shape and (_lost(abs(value.grad), gross) & faint).any())
+    if value.grad.shape != faint.shape:
+        return False
+    cancelled = _lost(abs(value.grad), gross) & faint  # about one in a hundred does by chance
+    return bool(cancelled.mean() > 0.1 or (cancelled & (value.grad == 0)).any())
 
 
 def _in_the_sum(record: Record, value: Value) -> str:
@@ -160,7 +172,17 @@ def _in_the_sum(record: Record, value: Value) -> str:
     return f"Paths cancel: {term(value.name)} gets {' and '.join(parts)}, which add up to {total}."
 
 
-def fading(path: list[Flow]) -> Iterator[str]:
+def first_zeros(record: Record, path: list[Flow]) -> str:
+    """Where zeros changed places, as in a reshape: go back to the op that made them."""
+    for flow in reversed(path):
+        if _flat(flow).any():
+            return _blocked(record, flow)
+        if np.all(flow.upstream):
+            return _by_its_rule("Terms cancel", record, flow)
+    return "The gradient that was given to explain has zeros of its own."
+
+
+def fading(path: list[Flow], gradient: Any) -> str:
     """Where no one op is to blame: the kinds of op that shrink the gradient most along a path."""
     powers: dict[Any, list[float]] = defaultdict(list)  # of ten, since the product may underflow
     for flow in path:
@@ -172,4 +194,8 @@ def fading(path: list[Flow]) -> Iterator[str]:
         f"({count(len(powers[op]), 'time')})"
         for op in worst[:3]
     ]:
-        yield f"It vanishes little by little. Along the largest path, {', and '.join(parts)}."
+        return f"It vanishes little by little. Along the largest path, {', and '.join(parts)}."
+    return (
+        f"Spread thin: no op loses it, but it is shared among {count(gradient.size, 'element')}, "
+        f"as by a mean. Their magnitudes add up to {number(size(gradient))}."
+    )

@@ -7,11 +7,11 @@ from typing import Any, overload
 
 from ..core.tensor import Tensor
 from . import page
-from .formulas import term
+from .names import callers_variables
 from .record import Record
 from .scene import MOST_BOXES
 from .steps import Step, is_the_spot, make_step
-from .text import count, numbers, wrap
+from .text import count, numbers, term, wrap
 from .why import USUAL_CAUSES, Why, why
 
 MOST_PRINTED = 200  # steps; of a longer pass, printing shows both ends
@@ -25,7 +25,7 @@ def explain(loss: Tensor, gradient: Any = None) -> "Explanation":
     >>> [step.contributions[0].rule for step in explain(x.sin().exp())]
     ['loss.grad * loss', 'v1.grad * cos(x)']
     """
-    record = Record(loss)
+    record = Record(loss, callers_variables())
     if loss.requires_grad:
         record.watch_backward(gradient)
     return Explanation(record)

@@ -1,7 +1,6 @@
 """An op and its rules as formulas, found by running the real rules on symbols."""
 
 import enum
-import re
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from ..core.graph import Flow, unbroadcast
 from ..ops import structure
 from ..symbolic import Expr, Printer, Symbol, constant, ordered, variable
 from .record import Record
-from .text import number, printable
+from .text import number, printable, term
 
 MOST_TERMS = 80  # a rule with a loop can unroll into a formula that nobody could read
 
@@ -41,11 +40,6 @@ class _ForReading(Printer):
             at, shape = ", ".join(map(self._index, key)), expr.params["shape"]
             return f"scatter_add({self.operand(expr.inputs[0])}, at=[{at}], shape={shape})"
         return super()._method(expr)
-
-
-def term(name: str) -> str:
-    """A name as part of a formula. One such as `a + b` must not read as a sum."""
-    return name if re.fullmatch(r"[\w.]+", name) and not name.isdigit() else f"`{name}`"
 
 
 def _inputs(record: Record, node: Any) -> tuple[Expr, ...]:

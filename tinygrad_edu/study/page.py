@@ -9,11 +9,10 @@ from string import Template
 import numpy as np
 
 from . import markup
-from .formulas import term
 from .record import Record, Value
 from .scene import MARGIN, Scene, compose, gradient_line
 from .steps import Rows, Step
-from .text import numbers
+from .text import numbers, term
 
 
 def document(record: Record, steps: Sequence[Step]) -> str:

@@ -7,6 +7,7 @@ from ..core.blame import GradientError
 from ..core.graph import topological_order
 from ..core.tensor import Tensor
 from . import markup
+from .names import callers_variables
 from .record import Record, check_tensor
 from .scene import check_size, compose
 from .text import count
@@ -28,7 +29,7 @@ def draw(loss: Tensor, path: str | os.PathLike[str] | None = None) -> "Picture":
             "this tensor has no graph to draw. Compute it outside no_grad(), from a tensor with "
             "requires_grad=True."
         )
-    record = Record(loss)
+    record = Record(loss, callers_variables())
     if loss.size == 1:
         record.watch_backward()
     picture = Picture(record)

@@ -1,5 +1,6 @@
 """Watch the real backward pass, and keep what it did. The study tools read this record."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,8 @@ from ..core.blame import Culprit, blame_gradient, blame_value
 from ..core.graph import Flow, topological_order
 from ..core.selection import has_nan, selected_gradients
 from ..core.tensor import Tensor, seed_for
-from .names import display_names
+from .names import Names
+from .relations import same
 from .text import printable
 
 
@@ -38,21 +40,20 @@ def check_tensor(result: Any) -> None:
 class Record:
     """Every value behind `result`, each after its inputs, and what flowed between them."""
 
-    def __init__(self, result: Tensor) -> None:
+    def __init__(self, result: Tensor, variables: Mapping[str, Any]) -> None:
         check_tensor(result)
         self.order: list[Any] = topological_order(result)
         self.values: dict[int, Value] = {}
         self.use: dict[int, int] = {}  # for each flow, its place among those of its receiver
         self.culprit: Culprit | None = None
-        names, in_graph = display_names(result), set(map(id, self.order))
+        names, in_graph = Names(result, variables), set(map(id, self.order))
 
         def keep(x: Any, data: Any) -> None:
             if value := self.values.get(id(x)):
-                same = data is value.data or np.array_equal(data, value.data, equal_nan=True)
-                value.varies |= not same
+                value.varies |= not same(data, value.data)
             elif id(x) in names:
                 kind = "constant" if id(x) not in in_graph else "result" if x.op else "leaf"
-                self.values[id(x)] = Value(printable(names[id(x)]), x, data, kind)
+                self.values[id(x)] = Value(printable(names.shown(x)), x, data, kind)
 
         for node in self.order:
             # A leaf moves on with each optimizer step, so take its value from the ops that used it.

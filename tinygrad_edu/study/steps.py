@@ -9,9 +9,8 @@ import numpy as np
 
 from ..core.graph import Flow, apply_rule
 from . import formulas
-from .formulas import term
 from .record import Record, Value
-from .text import count, numbers, printable, shorten, table, wrap
+from .text import count, numbers, printable, shorten, table, term, wrap
 
 Rows = list[tuple[str, str]]
 

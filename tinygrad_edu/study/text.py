@@ -76,6 +76,12 @@ def printable(text: str) -> str:
     )
 
 
+def term(name: str) -> str:
+    """A name as part of a formula. One such as `a + b` must not read as a sum."""
+    whole = re.fullmatch(r"(?![\d.]+$)[\w.]+|\([^()]+\)", name)
+    return printable(name if whole else f"`{name}`")
+
+
 def width(text: str) -> int:
     """How many columns the text takes: Korean, for one, takes two for each character."""
     if text.isascii():

@@ -9,13 +9,11 @@ import numpy as np
 from ..core.blame import blame_gradient, describe
 from ..core.graph import Flow
 from ..core.tensor import Tensor
-from .causes import causes, fading
-from .formulas import term
+from .causes import TINY, causes, fading, first_zeros
 from .paths import COUNTLESS, Path, flows_to, largest_trails
 from .record import Record, Value
-from .text import count, numbers, printable, table, wrap
+from .text import count, numbers, printable, table, term, wrap
 
-TINY = 1e-3  # of the seed, for a whole gradient; of the largest element, for one element
 MOST_REASONS = 5
 
 USUAL_CAUSES = [
@@ -101,9 +99,11 @@ def _judge(
     if not faint.any():
         return "", []
     reasons = list(itertools.islice(causes(record, flows, faint), MOST_REASONS))
+    if not reasons and not (peak if whole else magnitude.all()):
+        reasons = [first_zeros(record, largest)]
     if whole:
-        return "tiny: " if peak else "zero: ", reasons or list(fading(largest))
-    if reasons or not magnitude.all():
+        return "tiny: " if peak else "zero: ", reasons or [fading(largest, value.grad)]
+    if reasons:
         return f"zero or tiny in {faint.sum():,} of its {faint.size:,} elements: ", reasons
     return "", []  # among many elements, a few are small by chance
 

@@ -12,12 +12,11 @@ from ...ops import elementwise as ew
 from ...ops.op import Shape
 from ...ops.structure import astype, broadcast_to
 from ...symbolic import Expr
-from .arrange import Term, split
 from .builder import dtype_of, is_arithmetic, is_number
 from .dropped import Dropped
 from .forward import Forward
 from .shorten import Shortener, is_finite
-from .terms import Terms
+from .terms import Term, Terms, split
 
 ONE = sympy.S.One
 OPERATORS: dict[Any, Callable[..., Term]] = {

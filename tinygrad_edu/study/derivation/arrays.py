@@ -14,8 +14,8 @@ from ...ops.products import matmul
 from ...ops.structure import gather, reshape, scatter_add, transpose
 from ...symbolic import Expr
 from .algebra import ONE, Algebra
-from .arrange import Term
 from .builder import dtype_of, is_number, is_onehot, is_pick, is_reshape
+from .terms import Term
 
 
 class ArrayAlgebra(Algebra):

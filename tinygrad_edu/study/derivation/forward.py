@@ -1,5 +1,6 @@
 """The recorded forward pass, as expressions."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,29 +9,36 @@ import numpy as np
 from ...core.graph import Node
 from ...ops.structure import Slot, gather, transpose
 from ...symbolic import Expr, ordered, variable
+from ..names import Names
+from ..relations import COPY, FORMS, Relation, same
 from .builder import ARANGE, Builder, is_built_in
-from .constants import Inputs, Relation
 
 
 class Forward:
-    """Each value is the one that was recorded, even if a leaf has moved on since."""
+    """Each value is the one that was recorded, even if a leaf has moved on since.
+
+    The constants in `relations` are written as forms of others, such as 1 - y.
+    """
 
     def __init__(
-        self, order: Sequence[Node], wrt: Node, inputs: Inputs, relations: Mapping[Expr, Relation]
+        self, order: Sequence[Node], wrt: Node, names: Names, relations: Mapping[int, Relation]
     ) -> None:
         self.build = Builder()
         self.exprs: dict[Node, Expr] = {}
         self.names: dict[Expr, str] = {}
         self.labelled: set[Expr] = set()
-        self.assumed = {x: self._related(relation) for x, relation in relations.items()}
-        self.constants = {*inputs.constants, *(x.base for x in relations.values())}
-        self.unnamed = inputs.unnamed
-        self._inputs = inputs
+        self.constants: set[Expr] = set()
+        self.unnamed: set[Expr] = set()
+        self.assumed: dict[Expr, None] = {}
+        self._names, self._relations = names, relations
+        self._variables: dict[str, list[Expr]] = {}
+        self._taken = {*names.values(), *(x.base for x in relations.values())}
+        self._generated = {name for key, name in names.items() if key not in names.chosen}
         for node in order:
             if node.op is not None:
-                self._add(node, node is wrt or bool(getattr(node, "label", None)))
+                self._add(node, wrt)
         if order[-1].op is None:
-            self.exprs[order[-1]] = variable(inputs.names[id(order[-1])], order[-1].out)
+            self.exprs[order[-1]] = variable(names[id(order[-1])], order[-1].out)
         self.root = self.exprs[order[-1]]
         used = [x for node in order for x in self.exprs[node].inputs]
         self.values = dict.fromkeys(ordered([*used, self.root]))
@@ -38,42 +46,67 @@ class Forward:
             self.build.share(expr)
         self.names.update({x: x.name for x in self.values if x.name is not None})
 
-    def _add(self, node: Node, labelled: bool) -> None:
+    def _add(self, node: Node, wrt: Node) -> None:
         operands = tuple(self._operand(node, i) for i in range(len(node.inputs)))
         for position, parent in node.parents:
             self.exprs.setdefault(parent, operands[position])
-        expr = Expr(node.out, node.op, operands, node.params)
-        if labelled:
+        own = Expr(node.out, node.op, operands, node.params)
+        expr = own if node is wrt else self.build.share(own)  # sigmoid(h), written twice, is one p
+        if id(node) in self._names.chosen:
+            expr = own if expr in self.labelled else expr
             self.labelled.add(expr)
-        else:
-            expr = self.build.share(expr)  # sigmoid(h), written twice, is one p
-        self.names.setdefault(expr, self._inputs.names[id(node)])
+            self.names[expr] = self._names[id(node)]
+        self.names.setdefault(expr, self._names[id(node)])
         self.exprs[node] = expr
 
-    def _operand(self, node: Node, position: int) -> Expr:
+    def _operand(self, node: Any, position: int) -> Expr:
         given, value = node.inputs[position], node.operands[position]
-        if (expr := self._inputs.at.get((node, position))) is not None:
-            if expr in self.unnamed and _counts_rows(node, position):
-                return self.build.apply(ARANGE, len(value))
-            return self.assumed.get(expr, expr)
-        if isinstance(given, Node):
-            return self.exprs[given]
-        if (
-            isinstance(given, np.generic)
-            and node.op
-            and node.op.elementwise
-            and is_built_in(node.op)
-        ):
-            given = given.item()  # prints as 0.5, not as np.float64(0.5)
-        return self.build.number(given)
+        name = self._names.get(id(given))
+        if isinstance(given, np.bool_):  # a comparison of scalars; all true ones are one object
+            return self._constant(self._fresh("mask"), value, unnamed=True)
+        if name is None:
+            plain = isinstance(given, np.generic) and node.op.elementwise and is_built_in(node.op)
+            return self.build.number(given.item() if plain else given)  # not np.float64(0.5)
+        if id(given) not in self._names.constants:
+            return self.exprs[given] if given.op else self._variable(name, value)
+        if name in self._generated and _counts_rows(node, position):
+            return self.build.apply(ARANGE, len(value))
+        if id(given) in self._relations and same(value, self._names.constants[id(given)]):
+            return self._related(self._relations[id(given)])
+        return self._constant(name, value, name in self._generated)
+
+    def _variable(self, name: str, value: Any) -> Expr:
+        """An array that changed between its uses is a new variable: x, then x_2, and so on."""
+        versions = self._variables.setdefault(name, [])
+        expr = next((x for x in versions if same(x.value, value)), None)
+        if expr is None:
+            expr = variable(self._fresh(name) if versions else name, value)
+            versions.append(expr)
+        return expr
+
+    def _constant(self, name: str, value: Any, unnamed: bool) -> Expr:
+        expr = self._variable(name, value)
+        self.constants.add(expr)
+        if unnamed:
+            self.unnamed.add(expr)
+        return expr
+
+    def _fresh(self, stem: str) -> str:
+        numbered = (f"{stem}_{count}" for count in itertools.count(2))
+        name = next(x for x in itertools.chain([stem], numbered) if x not in self._taken)
+        self._taken.add(name)
+        return name
 
     def _related(self, relation: Relation) -> Expr:
-        base, form, transposed = relation
+        name, values, form, transposed = relation
+        expr = self._constant(name, np.array(values), name in self._generated)
         if transposed:
-            base = self.build.apply(transpose, base, axes=(1, 0))
-        if form is None:
-            return base
-        return self.build.arithmetic(form[0], *(base if x is ... else x for x in form[1:]))
+            expr = self.build.apply(transpose, expr, axes=(1, 0))
+        if form != COPY:
+            op, *inputs = FORMS[form]
+            expr = self.build.arithmetic(op, *(expr if x is ... else x for x in inputs))
+        self.assumed[expr] = None
+        return expr
 
 
 def _counts_rows(node: Any, position: int) -> bool:

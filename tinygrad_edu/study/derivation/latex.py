@@ -80,6 +80,9 @@ class _Latex:
             return f"{operand(a, SUM)} {SIGNS[op.forward]} {operand(b, SUM)}", COMPARISON
         if op is structure.transpose and np.ndim(a.value) == 2 and expr.params["axes"] == (1, 0):
             return rf"{{{operand(a, ATOM)}}}^{{\top}}", POWER
+        if op is structure.broadcast_to and is_number(a):
+            sign = {1: "", -1: "-"}.get(a.value, rf"{operand(a)} \cdot ")
+            return rf"{sign}\mathbf{{1}}", SUM if sign else ATOM
         if op is reductions.sum:
             axis = self._axis(expr)
             return rf"\sum{f'_{{{axis}}}' if axis else ''} {operand(a, POWER)}", PRODUCT

@@ -12,7 +12,7 @@ from typing import Any
 
 import sympy
 
-from .arrange import Term, split
+from .terms import Term, split
 
 MOST_MONOMIALS, HIGHEST_DEGREE, MOST_SYMBOLS = 150, 14, 8  # of a term that may be factored
 MOST_MOVES, MOST_ROUNDS = 8, 3

@@ -1,6 +1,8 @@
 """The formula as a NumPy function that runs by itself."""
 
+import re
 import textwrap
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,19 +11,19 @@ from ...ops import structure
 from ...ops.elementwise import where
 from ...symbolic import Expr, constant, expand, ordered
 from ...symbolic.printing import REDUCTIONS
+from ..text import COLUMNS
 from .builder import dtype_of, is_onehot
+from .chain import Solution
 from .dropped import Dropped
-from .solution import Solution
-from .writer import Writer, helpers, is_numpy
+from .writer import Writer, broken, helpers, is_numpy
 
 SPELLED_OUT = (*REDUCTIONS, *vars(structure).values())  # as methods, indexing and the like
 
 
 class Source(NamedTuple):
     text: str
-    name: str
+    function: Callable[..., Any]
     arguments: dict[str, Any]
-    namespace: dict[str, Any]  # NumPy, and what a user's op needs that has no text
 
 
 def source(solution: Solution) -> Source:
@@ -52,8 +54,8 @@ def source(solution: Solution) -> Source:
         )
     for expr in order:
         if expr.op is not None and expr in hints:
-            body += writer.assign(expr, hints[expr])
-    body.append(f"return {writer.operand(result)}")
+            body += map(_fitted, writer.assign(expr, hints[expr]))
+    body.append(_fitted(f"return {writer.operand(result)}"))
 
     head = ["import numpy as np", ""]
     if missing := [key for key in writer.namespace if key != "np"]:
@@ -61,9 +63,21 @@ def source(solution: Solution) -> Source:
     head.append("")
     if any(x.op is where and dropped.is_risky(x) for x in parts):
         head.append('@np.errstate(all="ignore")  # np.where computes the elements that it drops')
-    head.append(f"def {name}({', '.join(arguments)}):")
+    head += broken(f"def {name}(", f"{', '.join(arguments)}):")
     text = "\n".join(head) + "\n" + textwrap.indent("\n".join(body), "    ") + "\n"
-    return Source(text, name, arguments, writer.namespace)
+    exec(compile(text, f"<{name}>", "exec"), writer.namespace)  # NumPy, and a user's own ops
+    return Source(text, writer.namespace[name], arguments)
+
+
+def _fitted(statement: str) -> str:
+    """A long statement goes over several lines, inside brackets."""
+    room = COLUMNS - 4
+    if len(statement) <= room or "'" in statement or '"' in statement:  # never break a string
+        return statement
+    if start := re.match(r"return |[^=]* = ", statement):
+        rows = broken("    ", statement[start.end() :], room)
+        return "\n".join([f"{start[0]}(", *rows, ")"])
+    return "\n".join(broken("np.add.at(", statement.removeprefix("np.add.at("), room))
 
 
 class _SourceWriter(Writer):
@@ -89,7 +103,7 @@ def _docstring(solution: Solution, writer: Writer, variables: list[Expr]) -> lis
     shapes = ", ".join(f"{writer.names[x]}: {np.shape(x.value)}" for x in variables)
     sentences = [f"For the shapes {shapes}." if variables else "The same for any input."]
     forward = solution.forward
-    for related in dict.fromkeys(forward.assumed.values()):
+    for related in forward.assumed:
         if all(x in writer.names for x in ordered([related]) if x.name is not None):
             sentences.append(f"Takes a constant of the loss to be {writer.operand(related)}.")
     if unnamed := [writer.names[x] for x in variables if x in forward.unnamed]:

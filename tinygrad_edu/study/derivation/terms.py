@@ -4,7 +4,9 @@ SymPy sees only arithmetic. Anything else, such as sigmoid(h) or x @ w, is a sym
 has no shape: it stands for any broadcast of its value.
 """
 
+import functools
 import math
+from collections.abc import Set
 from fractions import Fraction
 from typing import Any
 
@@ -13,9 +15,11 @@ import sympy
 
 from ...ops import elementwise as ew
 from ...symbolic import Expr
-from .arrange import Term, in_product_order, in_sum_order, is_negative, split
 from .builder import Builder, is_number
 from .dropped import Dropped
+
+Term = Any  # a SymPy expression: sums, products and whole powers of symbols and fractions
+Factor = tuple[Term, int]  # a symbol or a sum, and its exponent
 
 
 class Terms:
@@ -57,10 +61,10 @@ class Terms:
         return self._product(number, factors)
 
     def _sum(self, term: Term) -> Expr:
-        first, *rest = in_sum_order(term, self.leading)
+        first, *rest = _in_sum_order(term, self.leading)
         total = self.expr(first)
         for part in rest:
-            op, part = (ew.subtract, -part) if is_negative(part) else (ew.add, part)
+            op, part = (ew.subtract, -part) if _is_negative(part) else (ew.add, part)
             total = self._build.arithmetic(op, total, self.expr(part))
         return total
 
@@ -68,7 +72,7 @@ class Terms:
         build = self._build
         above: list[Expr] = []
         below: list[Expr] = []
-        factors = in_product_order(factors, self.leading)
+        factors = _in_product_order(factors, self.leading)
         for base, exponent in sorted(factors, key=lambda factor: not self.is_number(factor[0])):
             expr = self.atoms[base] if base.is_Symbol else self._sum(base)
             if abs(exponent) != 1:
@@ -97,3 +101,58 @@ class Terms:
         for factor in rest:
             product = self._build.arithmetic(ew.multiply, product, factor)
         return product
+
+
+# Signs and order as a person would choose them: (p - y) * p * (1 - p), not -p*(p - 1)*(p - y).
+
+
+@functools.lru_cache(maxsize=4096)
+def split(term: Term) -> tuple[Term, list[Factor]]:
+    """A term as a number times factors, with as few minus signs as may be."""
+    number, rest = term.as_coeff_Mul()
+    factors = []
+    for factor in sympy.Mul.make_args(rest) if rest != 1 else ():
+        base, exponent = factor.as_base_exp()
+        if base.is_Add:
+            # SymPy turns (p - y) / 4 into p/4 - y/4 on its own. Undo that.
+            numbers = [split(part)[0] for part in base.args]
+            common = abs(numbers[0]) if len(set(map(abs, numbers))) == 1 else sympy.S.One
+            if max(numbers) < 0 or (factor is not term and base.as_coeff_Add()[0] == -common):
+                common = -common
+            number, base = number * common**exponent, base / common
+        factors.append((base, int(exponent)))
+    for i, (base, exponent) in enumerate(factors):
+        if number < 0 and exponent % 2 and _is_difference(base):
+            number, factors[i] = -number, (-base, exponent)
+    return number, factors
+
+
+def _is_difference(base: Term) -> bool:
+    """Whether it reads as well turned round, as y - p does and 1 - p does not."""
+    return bool(base.is_Add and base.as_coeff_Add()[0] != 1 and any(map(_is_negative, base.args)))
+
+
+def _is_negative(term: Term) -> bool:
+    return bool(split(term)[0] < 0)
+
+
+def _in_product_order(factors: list[Factor], first: Set[Term]) -> list[Factor]:
+    """Those in `first`; then sums of several symbols; then p beside 1 - p, oldest symbol first."""
+
+    def key(factor: Factor) -> Any:
+        symbols = factor[0].free_symbols
+        leads = factor[0] in first
+        return not leads, len(symbols) == 1, sorted(map(str, symbols)), factor[0].is_Add
+
+    return sorted(factors, key=key)
+
+
+def _in_sum_order(term: Term, first: Set[Term]) -> list[Term]:
+    """What is added before what is subtracted; a 1 at the front, and other numbers at the end."""
+
+    def key(part: Term) -> Any:
+        symbols = part.free_symbols
+        place = 0 if part == 1 else 3 if part.is_Number else 1 if symbols & first else 2
+        return _is_negative(part), place, sorted(map(str, symbols))
+
+    return sorted(term.args, key=key)

@@ -1,18 +1,14 @@
 """The derivation as lines of text."""
 
-import re
 from typing import NamedTuple
-
-import numpy as np
 
 from ...ops.structure import scatter_add
 from ...symbolic import Expr, ordered
 from ...symbolic.printing import ATOM, COMPARISON
+from ..text import numbers, term, width, wrap
 from .builder import is_onehot
-from .solution import Solution
-from .writer import Writer, helpers, is_numpy, unnamed_parts
-
-WIDTH = 100
+from .chain import Solution
+from .writer import Writer, broken, helpers, is_numpy, unnamed_parts
 
 
 class Line(NamedTuple):
@@ -26,10 +22,10 @@ class Page(Writer):
     def __init__(self, solution: Solution) -> None:
         super().__init__()
         forward = solution.forward
-        self.solution = solution
+        self.chain = solution
         self.loss = forward.names[forward.root]
         self.labels = {x: forward.names[x] for x in forward.values if x in solution.named}
-        self.names = {x: _quoted(label) for x, label in self.labels.items()}
+        self.names = {x: term(label) for x, label in self.labels.items()}
         self._taken.update(forward.names.values())
         self.gradients: dict[Expr, str] = {}  # the name of the value that each belongs to
         self.forward = [Line(x, [x]) for x in self.labels if x.op is not None]
@@ -37,13 +33,13 @@ class Page(Writer):
         self.formula = self.operand(solution.steps[-1].formula)
 
     def _backward(self) -> list[Line]:
-        steps, written = self.solution.steps, set(self.names)
+        steps, written = self.chain.steps, set(self.names)
         for value, name, link, formula in steps:
             for form in (link, formula):
                 for expr, hint in helpers(unnamed_parts([form], self.names), ()).items():
                     self.labels[expr] = self.name(expr, hint)
             self.gradients[name] = self.labels[value]
-            self.names[name] = f"∂{_quoted(self.loss)}/∂{self.names[value]}"
+            self.names[name] = f"∂{term(self.loss)}/∂{self.names[value]}"
         lines = []
         for _, name, link, formula in steps:
             needed = [x for x in unnamed_parts([link, formula], written) if x in self.labels]
@@ -54,34 +50,33 @@ class Page(Writer):
         return lines
 
     def text(self) -> str:
-        blocks = [self._block(self.forward), self._block(self.backward), self.notes()]
+        blocks = [self._block(self.forward), self._block(self.backward), [*map(wrap, self.notes())]]
         return "\n\n".join("\n".join(block) for block in blocks if block)
 
     def notes(self) -> list[str]:
         """What a reader could not tell from the lines."""
-        forward = self.solution.forward
+        forward = self.chain.forward
         notes = []
-        for related in dict.fromkeys(forward.assumed.values()):
+        for related in forward.assumed:
             copy = "a copy of " * (related.op is None)
             notes.append(f"A constant is read as {copy}{self.operand(related)}, which it equals.")
-        for rows in self.solution.sums_to_one:
+        for rows in self.chain.sums_to_one:
             notes.append(f"Each row of {self.operand(rows)} is taken to add up to 1, as it does.")
         for x in ordered([forward.root]):
             if x in forward.unnamed:
-                kind = "condition" if x.value.dtype == bool else "constant"
-                notes.append(f"{self.names[x]} is a {kind} of shape {np.shape(x.value)}.")
-        if not self.solution.simplified:
+                notes.append(f"{self.names[x]} comes from outside the graph: {numbers(x.value)}.")
+        if not self.chain.simplified:
             notes.append("Not simplified: at these values, that would change the result.")
         return notes
 
     def _block(self, lines: list[Line]) -> list[str]:
-        width = max((len(self.names[line.left]) for line in lines), default=0)
+        widest = max((width(self.names[line.left]) for line in lines), default=0)
         rows = []
         for left, forms in lines:
             for i, form in enumerate(forms):
-                start = f"{'' if i else self.names[left]:<{width}} = "
+                name = "" if i else self.names[left]
                 right = self.code(form) if form is left else self.operand(form)
-                rows += _wrapped(start, right)
+                rows += broken(f"{name}{' ' * (widest - width(name))} = ", right)
         return rows
 
     def operand(self, expr: Expr, binding: int = COMPARISON) -> str:
@@ -90,7 +85,7 @@ class Page(Writer):
 
     def function(self, expr: Expr) -> str:
         assert expr.op is not None
-        return super().function(expr) if is_numpy(expr) else _quoted(expr.op.name)
+        return super().function(expr) if is_numpy(expr) else term(expr.op.name)
 
     def _form(self, expr: Expr) -> tuple[str, int]:
         if is_onehot(expr):
@@ -98,19 +93,3 @@ class Page(Writer):
         if expr.op is scatter_add:
             return f"scatter_add({self.operand(expr.inputs[0])}, at=[{self.key(expr)}])", ATOM
         return super()._form(expr)
-
-
-def _wrapped(start: str, formula: str) -> list[str]:
-    """Break a long line before an operator or after a comma."""
-    first, *parts = re.split(r" (?=[-+*/@] )|(?<=,) ", formula)
-    rows = [start + first]
-    for part in parts:
-        if len(rows[-1]) + 1 + len(part) > WIDTH:
-            rows.append(" " * (len(start) - 1))
-        rows[-1] += f" {part}"
-    return rows
-
-
-def _quoted(name: str) -> str:
-    """A name such as `a + b` must not read as part of the formula."""
-    return name if re.fullmatch(r"(?![\d.]+$)[\w.]+", name) else f"`{repr(name)[1:-1]}`"

@@ -1,16 +1,19 @@
 """What the text and the source share: a printer, and which parts get a line of their own."""
 
+import re
 from collections import Counter
 from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...ops.elementwise import multiply, negative, positive, sigmoid
+from ...ops.elementwise import divide, multiply, negative, positive, sigmoid
+from ...ops.products import matmul
 from ...ops.reductions import softmax
 from ...ops.structure import fill_key
 from ...symbolic import Expr, Printer
-from ...symbolic.printing import ATOM
+from ...symbolic.printing import ATOM, PRODUCT, UNARY
+from ..text import COLUMNS, width
 from .builder import is_number, is_onehot
 
 LONGEST_LINE = 30  # in names, numbers and ops
@@ -35,7 +38,20 @@ class Writer(Printer):
             return (self.names[x], ATOM) if x in self.names else self._form(x)
         if expr.op is multiply and is_number(expr.inputs[1]) and expr.inputs[1].value == -1:
             return self._form(Expr(expr.value, negative, expr.inputs[:1]))
+        if expr.op is matmul and expr.inputs[0].op in (multiply, divide):  # not a * b @ c
+            return " @ ".join(self.operand(x, UNARY) for x in expr.inputs), PRODUCT
         return super()._form(expr)
+
+
+def broken(start: str, formula: str, columns: int = COLUMNS) -> list[str]:
+    """`start` and the formula, in lines that break before an operator or after a comma."""
+    first, *parts = re.split(r" (?=[-+*/@] )|(?<=,) ", formula)
+    rows = [start + first]
+    for part in parts:
+        if width(f"{rows[-1]} {part}") > columns:
+            rows.append(" " * (width(start) - 1))
+        rows[-1] += f" {part}"
+    return rows
 
 
 def is_numpy(expr: Expr) -> bool:
