@@ -35,7 +35,7 @@ divide = Op(
 def _power_base(grad: Any, out: Any, a: Any, b: Any) -> Any:
     # a**0 is constant, but b * a**(b - 1) would be 0 * inf at a = 0.
     if isinstance(b, (int, float)):
-        return grad * b * a ** (b - 1) if b != 0 else grad * 0
+        return grad * 0 if b == 0 else grad * b * (a if b == 2 else a ** (b - 1))
     return grad * b * np.where((a == 0) & (b == 0), 1, a) ** (b - 1.0)
 
 
