@@ -4,8 +4,10 @@ import re
 
 import pytest
 
-from docs import pages
+import tinygrad_edu as tg
+from docs import build, op_table, pages
 from docs.pages import PAGES, ROOT
+from tinygrad_edu import check, jit, study
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda p: p.relative_to(ROOT).as_posix())
 
@@ -55,11 +57,27 @@ def broken_references(page):
 def test_code_prints_what_the_page_shows(page, tmp_path):
     wrong = wrong_outputs(page, tmp_path)
     assert not wrong, "\n".join(wrong)
+    assert all((tmp_path / name).exists() for name in build.own_pictures(page))
 
 
 @each_page
 def test_links_and_named_files_exist(page):
     assert list(broken_references(page)) == []
+
+
+def test_the_op_table_is_current():
+    assert op_table.PAGE.read_text(encoding="utf-8") == op_table.markdown(), "python -m docs.build"
+
+
+def test_the_build_makes_every_picture():
+    made = {*build.SCRIPTS, *(name for page in PAGES for name in build.own_pictures(page))}
+    assert {path.name for path in build.IMAGES.glob("*.*")} == made
+
+
+@pytest.mark.parametrize("module", [tg, tg.nn, tg.optim, check, study, jit])
+def test_the_api_page_has_every_public_name(module):
+    code = " ".join(re.findall(r"`.*?`", pages.prose(ROOT / "docs" / "api.md")))
+    assert set(module.__all__) <= set(re.findall(r"\w+", code))
 
 
 @pytest.mark.parametrize(
