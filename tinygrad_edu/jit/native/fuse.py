@@ -14,16 +14,20 @@ from ...ops.op import Shape
 from .statements import Buffer, Statement, View
 
 NARROW, WIDE = 16, 128  # a loop this long is just worth vectorising, and gains all that it can
-BLOCK = 256
+BLOCK = 256  # rows
+TILED = 128  # a matrix product with this many turns of its two outer loops is worked in tiles
+
+Part = Literal["whole", "blocks", "in a block"]
+# An innermost loop is vectorised, unless it writes by index. Tiles are not shared.
+Role = Literal["outer", "tile", "vector", "serial"]
 
 
 class Range(NamedTuple):
     """What a loop counts. Only loops over equal ranges can be one."""
 
     length: int
-    part: Literal["whole", "blocks", "in a block"]
-    # Only innermost loops are vectorised, and those that write by index are not.
-    role: Literal["outer", "vector", "serial"]
+    part: Part
+    role: Role
 
 
 @dataclass(eq=False)
@@ -66,16 +70,18 @@ def loops_of(statement: Statement) -> list[tuple[Range, int]]:
     axes = [axis for axis, length in enumerate(shape) if length > 1]
     if not axes:
         return []
-    inner = inner_axis(statement) if statement.inner is None else statement.inner
-    rows = longest(shape)
+    inner = inner_axis(statement) if statement.product_axis is None else statement.product_axis
     axes.sort(key=lambda axis: (axis == inner, -abs(strides[axis])))
-    blocked = shape[rows] > 2 * BLOCK
-    loops = [(Range(shape[rows], "blocks", "outer"), rows)] * blocked
+    roles: dict[int, Role] = {inner: "serial" if statement.target.shift else "vector"}
+    if statement.product_axis is not None and len(axes) >= 3:
+        height, width = shape[axes[-3]], shape[axes[-2]]
+        if height * width >= TILED and min(height, width) > 2:
+            roles[axes[-3]] = roles[axes[-2]] = "tile"
+    rows = longest(shape) if max(shape) > 2 * BLOCK else None
+    loops = [] if rows is None else [(Range(shape[rows], "blocks", "outer"), rows)]
     for axis in axes:
-        loop = Range(shape[axis], "in a block" if blocked and axis == rows else "whole", "outer")
-        if axis == inner:
-            loop = loop._replace(role="serial" if statement.target.shift else "vector")
-        loops.append((loop, axis))
+        part: Part = "in a block" if axis == rows else "whole"
+        loops.append((Range(shape[axis], part, roles.get(axis, "outer")), axis))
     return loops
 
 
@@ -111,7 +117,11 @@ def _loop_for(body: list[Node], wanted: Range, axis: int, needs: Needs) -> Loop:
     last = _last_needed(body, needs)
     for i, node in enumerate(body):
         if isinstance(node, Loop) and i >= last:
-            if node.range == wanted and all(_in_step(node, axis, *need) for need in needs):
+            if (
+                node.range == wanted
+                and wanted.role != "tile"
+                and all(_in_step(node, axis, *need) for need in needs)
+            ):
                 return node
             if i > last and node.range.part == "blocks" and wanted.part != "blocks":
                 break  # small work stays ahead of a pass over the data, which may yet need it

@@ -14,7 +14,6 @@ from .formulas import ELEMENTARY
 from .fuse import Loop, Node, block_size, fuse, holds
 from .statements import BOOL, FLOAT64, Buffer, Statement, View
 
-JAM = 8
 LINE = 16  # elements that fill one cache line, or two
 STACK_BYTES = 256 * 1024  # a small part of any thread's stack
 COUNTERS = ("i", "j", "k", *(f"i{depth}" for depth in range(3, 66)))
@@ -55,7 +54,7 @@ class Function:
         header = f"def {name}({', '.join(buffer.name for buffer in self.parameters)}):"
         lines = [
             header,
-            *_indented(["ok = True", *self.scratch, *self.lines(tree, {}), "return ok"]),
+            *_indented(["ok = True", *self.scratch, *self.lines(tree, [{}]), "return ok"]),
         ]
         self.source = ast.unparse(ast.parse("\n".join(lines)))  # without needless brackets
 
@@ -90,34 +89,36 @@ class Function:
             nodes: list[Node] = [*path, first]
             self.preludes.setdefault(nodes[len(storage.scope)], []).append(line)
 
-    def lines(self, body: list[Node], around: Counters) -> list[str]:
+    def lines(self, body: list[Node], turns: list[Counters]) -> list[str]:
+        """The code of `body`. There are several turns only where it is nothing but one loop."""
         lines: list[str] = []
         for node in body:
             lines += self.preludes.get(node, ())
             if isinstance(node, Statement):
-                lines.append(self.assignment(node, around))
-            elif node.range.role == "outer":
-                lines += self.outer(node, around)
+                lines.append(self.assignment(node, turns[0]))
+            elif node.range.role in ("vector", "serial"):
+                lines += self.innermost(node, turns)
             else:
-                lines += self.innermost(node, [around])
+                lines += self.outer(node, turns)
         return lines
 
-    def outer(self, loop: Loop, around: Counters) -> list[str]:
-        counter, length = _counter(loop, around), loop.range.length
-        inside = {**around, loop: counter}
+    def outer(self, loop: Loop, turns: list[Counters]) -> list[str]:
+        counter, length = _counter(loop, turns[0]), loop.range.length
+
+        def body(at_once: int) -> list[str]:
+            counts = [counter, *(f"({counter} + {turn})" for turn in range(1, at_once))]
+            return self.lines(loop.body, [{**at, loop: count} for at in turns for count in counts])
+
         if loop.range.part == "blocks":
             block = block_size(length)
             rows = [f"rows = minimum({block}, {length} - start)"] if length % block else []
-            return _for(counter, f"0, {length}, {block}", rows + self.lines(loop.body, inside))
-        count, turns, inner = _count(loop), _turns_at_once(loop), loop.body[0]
-        if turns == 1 or self.preludes.get(inner) or not isinstance(inner, Loop):
-            return _for(counter, count, self.lines(loop.body, inside))
-        later = [{**around, loop: f"({counter} + {turn})"} for turn in range(1, turns)]
-        most = count - count % turns if isinstance(count, int) else f"rows & -{turns}"
-        lines = _for(counter, f"0, {most}, {turns}", self.innermost(inner, [inside, *later]))
-        if most != count:
-            lines += _for(counter, f"{most}, {count}", self.innermost(inner, [inside]))
-        return lines
+            return _for(counter, f"0, {length}, {block}", rows + body(1))
+        count, at_once = _count(loop), _turns_at_once(loop)
+        if at_once == 1 or self.preludes.get(loop.body[0]):
+            return _for(counter, count, body(1))
+        most = count - count % at_once if isinstance(count, int) else f"rows & -{at_once}"
+        rest = _for(counter, f"{most}, {count}", body(1)) if most != count else []
+        return _for(counter, f"0, {most}, {at_once}", body(at_once)) + rest
 
     def innermost(self, loop: Loop, turns: list[Counters]) -> list[str]:
         """The loop, doing the work of one or more turns of the loop around it."""
@@ -138,7 +139,7 @@ class Function:
                 before.append(f"{part} = {reducer.start}")
                 body.append(f"{part} = {reducer.code.format(part, self.code(statement, inside))}")
                 after.append(self.assignment(statement, inside, part))
-        body.append(f"interleave({_vectors_at_once(loop)})")
+        body.append(f"interleave({_vectors_at_once(loop, len(turns))})")
         return [*before, *_for(counter, _count(loop), body), *after]
 
     def code(self, statement: Statement, at: Counters) -> str:
@@ -201,25 +202,37 @@ def _count(loop: Loop) -> int | str:
 
 
 def _turns_at_once(loop: Loop) -> int:
-    """Around a matrix product's innermost loop, several: what they share is then loaded once."""
+    """Around a matrix product's innermost loop, several: what they share is then loaded once.
+
+    A tile of 4 × 4 turns loads 8 vectors for its 16 multiplications, in place of 32.
+    """
     inner, *others = loop.body
-    if others or isinstance(inner, Statement) or inner.range.role != "vector":
+    if loop.range.role == "tile":
+        choices = [4, 5, 3]
+    elif (
+        not others
+        and isinstance(inner, Loop)
+        and inner.range.role == "vector"
+        and _only_products(inner)
+    ):
+        choices = [8, 7, 6, 5, 4, 3]
+    else:
         return 1
-    if len(inner.axes) > 2 or not any("product" in s.formula.code for s in inner.axes):
-        return 1
-    if any(s.formula.ops > 2 for s in inner.axes):
-        return 1
-    if loop.range.part == "in a block":
-        return JAM
-    length = loop.range.length
-    return next((n for n in range(JAM, 2, -1) if length % n == 0), min(length, 4))
+    length = block_size(loop.range.length) if loop.range.part == "in a block" else loop.range.length
+    return next((n for n in choices if length % n == 0), min(length, 4))
 
 
-def _vectors_at_once(loop: Loop) -> int:
+def _only_products(loop: Loop) -> bool:
+    """Whether it has a matrix product, and little else that would have to be repeated."""
+    light = len(loop.axes) <= 2 and all(statement.formula.ops <= 2 for statement in loop.axes)
+    return light and any(statement.product_axis is not None for statement in loop.axes)
+
+
+def _vectors_at_once(loop: Loop, turns: int) -> int:
     """A long chain of arithmetic leaves the processor idle, unless it has others to work on."""
     count, formulas = _count(loop), [statement.formula for statement in loop.axes]
     chains = [x.dtype for x in formulas for name in ELEMENTARY if f"{name}(" in x.code]
-    if (isinstance(count, int) and count < 2 * LINE) or len(chains) > 6:
+    if (isinstance(count, int) and count < 2 * LINE) or len(chains) > 6 or turns > 8:
         return 1  # there are no others, or no registers for them
     return 4 if FLOAT64 in chains else 2
 

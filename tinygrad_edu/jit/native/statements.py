@@ -139,7 +139,7 @@ class Statement:
     target: View
     formula: Formula
     reducer: Reducer | None = None
-    inner: int | None = None  # the axis to vectorise, if that is settled
+    product_axis: int | None = None  # of a matrix product: the one that its arrays lie along
 
     @property
     def reads(self) -> Iterator[View]:
