@@ -9,7 +9,7 @@ from tinygrad_edu.core.functions import FUNCTIONS
 from tinygrad_edu.ops import REAL, TABLE, Domain
 from tinygrad_edu.ops.predicates import PREDICATES
 from tinygrad_edu.ops.structure import Slot
-from tinygrad_edu.study.formulas import _ForReading
+from tinygrad_edu.study.formulas import ForReading
 from tinygrad_edu.symbolic import Symbol, expand, ordered, variable
 
 PAGE = ROOT / "docs" / "ops.md"
@@ -36,6 +36,8 @@ COMPOSITE_CALLS = {
     "expand_dims": lambda f, x: f(x, 0),
     "outer": lambda f, x: f(x, x),
     "stack": lambda f, x: f([x, x]),
+    "hstack": lambda f, x: f([x, x]),
+    "vstack": lambda f, x: f([x, x]),
     "swapaxes": lambda f, x: f(x, 0, 1),
 }
 
@@ -91,7 +93,7 @@ values, outside the graph.
 
 
 def code(expr):
-    return "`" + _ForReading().operand(expr).replace("|", r"\|") + "`"
+    return "`" + ForReading().operand(expr).replace("|", r"\|") + "`"
 
 
 def table(header, rows):

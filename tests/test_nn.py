@@ -36,6 +36,17 @@ def test_a_weight_that_is_not_a_leaf_is_an_error():
         net.parameters()
 
 
+def test_a_parameter_cannot_be_replaced_by_something_untrainable():
+    layer = nn.Linear(2, 2)
+    for value in np.eye(2), Tensor(np.eye(2)), layer.weight * 0.1:
+        with pytest.raises(TypeError, match=r"weight\.data = "):
+            layer.weight = value
+    layer.weight = Tensor(np.ones((3, 2)), requires_grad=True)
+    assert repr(layer) == "Linear(weight: (3, 2), bias: (2,))"
+    with pytest.raises(AttributeError, match="requires_grad=True"):
+        nn.Parameter(1)
+
+
 def test_initialisation_is_seeded_or_fresh_and_never_global():
     before = np.random.get_state()[1].copy()
     assert_array_equal(nn.Linear(9, 4, rng=1).weight.data, nn.Linear(9, 4, rng=1).weight.data)
@@ -100,6 +111,8 @@ def test_a_column_against_a_row_names_both_shapes(loss):
         (nn.cross_entropy, np.zeros((2, 3)), [[0], [1]], r"\(2, 3\).*\(2, 1\)"),
         (nn.cross_entropy, np.zeros((2, 1)), [[0], [1]], "binary_cross_entropy_with_logits"),
         (nn.cross_entropy, np.zeros((2, 3, 4)), np.zeros((2, 3), int), "reshape"),
+        (nn.cross_entropy, np.zeros(4), [1, 0, 0, 0], "binary_cross_entropy_with_logits"),
+        (nn.cross_entropy, np.zeros((1, 2)), [[1, 1]], "add up to 1"),
         (nn.binary_cross_entropy, [1.5], [1], r"predictions must lie in 0\.\.1"),
         (nn.binary_cross_entropy, [0.5], [np.nan], "NaN"),
         (nn.binary_cross_entropy_with_logits, [0.5], [-1], r"targets must lie in 0\.\.1"),

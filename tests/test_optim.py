@@ -85,7 +85,7 @@ def test_a_parameter_given_twice_takes_one_step():
     [
         (lambda: optim.Adam([]), "no parameters"),
         (lambda: optim.Adam(T([1])), r"\[w\]"),
-        (lambda: optim.Adam([np.ones(2)]), "must be Tensors"),
+        (lambda: optim.Adam([np.ones(2)]), "model.parameters"),
         (lambda: optim.SGD([T([1, 1]) * 0.1]), "not a leaf"),
         (lambda: optim.Adam([T(1)], lr=-1), "lr must be"),
         (lambda: optim.Adam([T(1)], betas=(0.9, 1)), r"betas\[1\]"),

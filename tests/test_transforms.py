@@ -53,9 +53,15 @@ def test_argnums_and_keywords():
 
 
 def test_an_unused_argument_has_gradient_zero():
-    assert_array_equal(grad(lambda x: 1.0)(X), np.zeros(3))
+    assert_array_equal(grad(lambda x, y: y, (0, 1))(X, 1.0)[0], np.zeros(3))
+    assert grad(lambda x: 2 * grad(lambda y: 3 * y)(x))(1.0) == 0
     assert_array_equal(tg.hessian(tg.sum)(X), np.zeros((3, 3)))
-    assert_array_equal(tg.jvp(lambda x: np.ones(2), X, X)[1], np.zeros(2))
+
+
+@pytest.mark.parametrize("f", [lambda x: x.numpy().sum(), lambda x: x.data[0], no_grad(tg.sum)])
+def test_a_cut_graph_is_not_a_zero_gradient(f):
+    with pytest.raises(GradientError, match="no graph"):
+        grad(f)(X)
 
 
 def test_jacobian_jvp_and_vjp_agree_with_the_formula():

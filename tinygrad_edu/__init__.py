@@ -3,9 +3,9 @@
 from . import nn, optim
 from .core.blame import GradientError
 from .core.functions import (
-    astype, broadcast_to, clip, concatenate, dot, expand_dims, flatten, log_softmax, logsumexp,
-    max, mean, min, outer, prod, reshape, softmax, squeeze, stack, std, sum, swapaxes, transpose,
-    var,
+    astype, broadcast_to, clip, concatenate, dot, expand_dims, flatten, hstack, log_softmax, logsumexp,
+    max, mean, min, norm, outer, prod, reshape, softmax, squeeze, stack, std, sum, swapaxes, transpose,
+    var, vstack,
 )  # fmt: skip
 from .core.storage import no_grad
 from .core.tensor import Tensor
@@ -27,5 +27,5 @@ __all__ = [
     "abs", "relu", "maximum", "minimum", "clip", "where",
     "sum", "mean", "max", "min", "prod", "var", "std", "logsumexp", "softmax", "log_softmax",
     "reshape", "flatten", "squeeze", "expand_dims", "transpose", "swapaxes", "broadcast_to",
-    "concatenate", "stack", "astype",
+    "concatenate", "stack", "hstack", "vstack", "astype", "norm",
 ]  # fmt: skip

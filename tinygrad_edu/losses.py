@@ -46,6 +46,11 @@ def cross_entropy(input: Any, target: Any, reduction: str = "mean") -> Tensor:
         raise ValueError("softmax over one logit is always 1; use binary_cross_entropy_with_logits")
     log_p = logits.log_softmax(-1)
     if target.shape == logits.shape:
+        if logits.ndim == 1 or not all_between(target.detach().sum(-1), 0.99, 1.01):
+            raise ValueError(
+                f"targets of shape {target.shape}, like the logits, must be rows that add up to 1. "
+                "For a yes or no on each logit, use binary_cross_entropy_with_logits."
+            )
         _, target = _matched(logits, target)
         _check_probabilities(target, "targets", "give probabilities, or labels of shape (N,)")
         if np.any(log_p == -np.inf):  # a class that is masked out costs 0, not 0 * inf

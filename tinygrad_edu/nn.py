@@ -1,13 +1,14 @@
 """Modules, which hold parameters, and the losses."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from .core.blame import GradientError
 from .core.coerce import snapshot
 from .core.graph import topological_order
+from .core.spelling import NN_NAMES
 from .core.storage import values_of
 from .core.tensor import Tensor
 from .losses import binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, mse_loss
@@ -27,6 +28,10 @@ __all__ = [
 ]
 
 
+def _is_parameter(x: Any) -> TypeGuard[Tensor]:
+    return isinstance(x, Tensor) and x.is_leaf and (x.requires_grad or x.frozen)
+
+
 class Module:
     """Subclass it, keep tensors and other modules in attributes, and write `forward`.
 
@@ -43,6 +48,19 @@ class Module:
         if not self._called:
             self._label()
         return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        replaces = _is_parameter(vars(self).get(name)) and value is not None
+        if replaces and not _is_parameter(value):
+            raise TypeError(
+                f"`{name}` is a parameter, and this value would never be trained. To change its "
+                f"values write {name}.data = ..., and to freeze it {name}.requires_grad = False."
+            )
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        shapes = [f"{path}: {x.shape}" for path, x in self._members() if _is_parameter(x)]
+        return f"{type(self).__name__}({', '.join(shapes)})"
 
     def _label(self) -> None:
         """Tell each parameter its path, for the study tools and the error messages."""
@@ -74,7 +92,9 @@ class Module:
     def _leaves(self) -> dict[str, Tensor]:
         tensors = {path: x for path, x in self._members() if isinstance(x, Tensor)}
         leaves = {path: x for path, x in tensors.items() if x.is_leaf}
-        for path in () if self._called else tensors.keys() - leaves.keys():
+        if self._called:
+            return leaves  # the others are activations that forward() has kept
+        for path in tensors.keys() - leaves.keys():
             if set(leaves.values()).isdisjoint(topological_order(tensors[path])):
                 raise GradientError(
                     f"`{path}` is not a leaf, so it would never be trained. Do the arithmetic "
@@ -83,7 +103,7 @@ class Module:
         return leaves
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
-        return [(path, x) for path, x in self._leaves().items() if x.requires_grad or x.frozen]
+        return [(path, x) for path, x in self._leaves().items() if _is_parameter(x)]
 
     def parameters(self) -> list[Tensor]:
         return [parameter for _, parameter in self.named_parameters()]
@@ -123,6 +143,8 @@ class Linear(Module):
     ) -> None:
         if n_in < 1 or n_out < 1:
             raise ValueError(f"Linear needs at least one input and output, not {n_in} and {n_out}")
+        if not isinstance(bias, bool):
+            raise TypeError(f"bias is True or False, not {bias!r}; for a seed, write rng=")
         rng = rng if hasattr(rng, "uniform") else np.random.default_rng(rng)
         bound = n_in**-0.5
         self.weight = Tensor(rng.uniform(-bound, bound, (n_in, n_out)), True, dtype)
@@ -148,8 +170,8 @@ class Sequential(Module):
         others = {key: value for key, value in vars(self).items() if key != "layers"}
         return {**dict(enumerate(self.layers)), **others}  # paths such as "0.weight"
 
-    def __getitem__(self, index: int) -> Any:
-        return self.layers[index]
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
 
     def __len__(self) -> int:
         return len(self.layers)
@@ -173,3 +195,8 @@ class Tanh(Module):
 class ReLU(Module):
     def forward(self, x: Any) -> Any:
         return elementwise.relu(x)
+
+
+def __getattr__(name: str) -> Any:
+    hint = f"; write {NN_NAMES[name]}" if name in NN_NAMES else ""
+    raise AttributeError(f"tinygrad_edu.nn has no {name}{hint}")

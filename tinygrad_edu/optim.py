@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .core.blame import GradientError, describe
+from .core.spelling import absent
 from .core.storage import values_of
 from .core.tensor import Tensor
 from .ops.predicates import all_finite
@@ -30,7 +31,7 @@ class Optimizer:
             raise ValueError("there are no parameters; create them with requires_grad=True")
         for p in given:
             if not isinstance(p, Tensor):
-                raise TypeError(f"parameters must be Tensors, not {type(p).__name__}")
+                raise TypeError(f"pass Tensors, such as model.parameters(), not {type(p).__name__}")
             if not p.is_leaf:
                 raise ValueError(
                     f"{describe(p)} is not a leaf, so it gets no .grad. Do the arithmetic first: "
@@ -48,6 +49,8 @@ class Optimizer:
     @lr.setter
     def lr(self, lr: float) -> None:
         self._lr = _setting("lr", lr)
+
+    param_groups = absent("param_groups", "opt.lr = rate, and an optimizer for each group")
 
     def initial_state(self, p: Tensor) -> State:
         return {}
@@ -198,7 +201,8 @@ class AdamW(Adam):
 def _setting(name: str, value: float, below: float = math.inf) -> float:
     if not 0 <= value < below:
         raise ValueError(f"{name} must be at least 0 and below {below}, not {value}")
-    return float(value)  # a NumPy float64 would widen float32 parameters
+    number: float = np.add(value, 0.0).item()  # a NumPy float64 would widen float32 parameters
+    return number
 
 
 def _layout(state: State) -> dict[str, tuple[int, ...]]:
@@ -214,6 +218,8 @@ def _bad_step(p: Tensor) -> GradientError:
         cause = "its gradient is not finite. tinygrad_edu.study.explain(loss) shows where from"
     elif not all_finite(values_of(p)):
         cause = "it is not finite itself. Start it from finite values"
+    elif p.dtype == np.float16:
+        cause = "float16 cannot hold the step's small and large numbers. Use float32"
     else:
         cause = (
             f"the step overflows, with a gradient of up to {np.abs(p.grad).max():g}. "

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from .core import functions
+from .core.blame import GradientError
 from .core.coerce import snapshot, writable
 from .core.graph import Node, apply_rule, topological_order
 from .core.storage import grad_mode, recording, values_of
 from .core.tensor import Tensor, gradients, seed_for
+from .ops.elementwise import where
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -45,16 +47,25 @@ class _Call:
         if isinstance(result, tuple):
             raise TypeError("the function returned a tuple; return one tensor, using tg.stack")
         self.result = result if isinstance(result, Tensor) else Tensor(result)
+        if not self.result.requires_grad:
+            raise GradientError(
+                "the function's result has no graph. Compute it from the arguments without "
+                "no_grad(), .data, .numpy(), .item() or .detach(); for a constant, add 0 * x.sum()."
+            )
         self.graph = topological_order(self.result)
         # If the caller may differentiate what we return, it has to come with a graph.
-        self.nested = outer_mode and self.graph[0].serial < start and self.result.requires_grad
+        self.nested = outer_mode and self.graph[0].serial < start
 
     @staticmethod
     def _variable(x: Any) -> Tensor:
         # Always a new node. In grad(lambda y: x * y)(x), only the second factor is the variable.
         if isinstance(x, Tensor) and x.requires_grad:
             return +x
-        return Tensor(x, requires_grad=True)
+        try:
+            return Tensor(x, requires_grad=True)
+        except (TypeError, ValueError) as error:
+            error.add_note("For several arrays, pass each as an argument, with argnums=(0, 1).")
+            raise
 
     def value(self) -> Any:
         return self.export(self.result, self.result.dtype, self.nested)
@@ -72,10 +83,12 @@ class _Call:
         with grad_mode(record):
             if order:
                 grads = gradients(order, seed, wanted, record_rule if record else apply_rule)
-            return [
-                self.export(grads[x] if x in grads else np.zeros(x.shape), x.dtype, record)
-                for x in self.variables
-            ]
+            results = []
+            for x in self.variables:
+                grad = self.export(grads[x] if x in grads else np.zeros(x.shape), x.dtype, record)
+                # A constant derivative still belongs to the graph: its own derivative is 0.
+                results.append(where(False, x, grad) if record and not grad.requires_grad else grad)
+            return results
 
     def pack(self, results: list[Any]) -> Any:
         return results[0] if self.single else tuple(results)
@@ -133,8 +146,7 @@ def jvp(f: Function, x: Any, v: Any) -> tuple[Any, Any]:
     if v.shape != np.shape(x):
         raise ValueError(f"the tangent must have the shape of x, {np.shape(x)}, not {v.shape}")
     call = _Call(f, [x], 0)
-    dtype = call.result.dtype if call.result.dtype.kind == "f" else np.float64
-    ones = np.ones(call.result.shape, dtype)
+    ones = np.ones(call.result.shape, call.result.dtype)
     transposed = _Call(lambda u: call.pull(call.result, u, record=True)[0], [ones], 0)
     seed = seed_for(transposed.result, v)
     follows_v = isinstance(v, Tensor) and v._in_graph()

@@ -41,6 +41,8 @@ CASES = [
     lambda x: np.concatenate([x, x[0]], axis=None),
     lambda x: np.stack([x, 2 * x, x], axis=-1),
     lambda x: np.stack([x]),
+    lambda x: np.vstack([x[0], x[1, 0]]) + np.hstack([x[0, 0, 0], x[1, :, 0]]),
+    lambda x: np.hstack([x, x]).sum() + np.linalg.norm(x) + np.linalg.norm(x, axis=1),
     lambda x: np.stack(list(x[0, 0])),
     lambda x: np.outer(x[0], x[1, 0]),
     lambda x: np.dot(x, x[0].T) + np.dot(x[0, 0], x[1, 1]) + np.dot(2, x[0, 0, 0]),
@@ -86,6 +88,7 @@ def test_a_tensor_can_be_an_index():
     ("f", "message"),
     [
         (lambda x: x.transpose(0, 1), "swapaxes"),
+        (lambda x: x[0].transpose(-2, -1), "swapaxes"),
         (lambda x: np.dot(x, x), "a @ b"),
         (lambda x: x.broadcast_to((2, 2)), "dimension"),
         (lambda x: x.squeeze(0), "size not equal to one"),

@@ -104,7 +104,7 @@ def test_conversions_never_cut_the_graph_silently(cut):
         cut(T(2))
 
 
-@pytest.mark.parametrize("f", [np.arctan, np.cumsum, np.linalg.norm, np.add.reduce, add_in_place])
+@pytest.mark.parametrize("f", [np.arctan, np.cumsum, np.linalg.det, np.add.reduce, add_in_place])
 def test_an_unsupported_numpy_function_is_an_error(f):
     with pytest.raises(TypeError, match=r"has no rule for Tensors|takes no out="):
         f(T(2))
@@ -164,7 +164,7 @@ def test_copies_are_independent_and_work(clone):
         model(np.ones((3, 2))).square().sum().backward()
         opt.step()
 
-    model = nn.Sequential(nn.Linear(2, 2, rng=0), nn.Tanh())
+    model = nn.Sequential(nn.Linear(2, 2, rng=0), nn.Tanh(), tg.sin)
     opt = optim.Adam(model.parameters(), lr=0.1)
     step(model, opt)
     before = model[0].weight.numpy()
@@ -192,6 +192,12 @@ class TestYourOwnOp:
     def test_works_to_any_order(self):
         cube = tg.Op("cube", lambda x: x**3, vjps=[lambda grad, out, x: grad * 3 * x**2])
         assert_allclose(tg.grad(tg.grad(cube))(2.0), 12)
+
+    def test_whole_numbers_can_pass_a_gradient_on(self):
+        step = tg.Op("step", lambda x: np.where(x > 0, 1, -1), vjps=[lambda grad, out, x: grad])
+        assert_array_equal(tg.grad(lambda w: (2 * step(w)).sum())([0.3, -0.2]), [2, 2])
+        with pytest.raises(TypeError, match="complex"):
+            tg.Op("fft", np.fft.fft, vjps=[lambda grad, out, x: grad])(T([1, 2]))
 
     def test_a_missing_rule_is_an_error(self):
         op = tg.Op("hypot", np.hypot, vjps=[lambda grad, out, a, b: grad * a / out])

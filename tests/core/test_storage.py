@@ -121,9 +121,9 @@ def test_shapes_of_data_and_grad_are_kept():
         p += np.ones((2, 2))
 
 
-@pytest.mark.parametrize("start", [0, Tensor(0.0)])
+@pytest.mark.parametrize("start", [int, Tensor, lambda zero: Tensor(0.0)])
 def test_a_running_total_keeps_the_graph(start):
-    x, total = T(2), start
+    x, total = T(2), start(0)
     for _ in range(3):
         total += x * x
     total.backward()
@@ -139,10 +139,39 @@ def test_writing_into_a_graph_points_to_where():
         x += 1
 
 
-def test_a_write_to_a_slice_is_not_lost():
-    w = Tensor(np.zeros((2, 2)))
-    with pytest.raises(GradientError, match=r"w\[i, j\]"):
+def test_a_write_to_a_view_reaches_the_whole():
+    def edit(w):
         w[0][1] = 5
+        w[1] -= 1
+        for row in w:
+            row *= 2
+        column = w.T[0]
+        column += 10
+        return w
+
+    w = T(np.zeros((2, 2)))
+    with no_grad():
+        edit(w)
+    assert_array_equal(w.numpy(), edit(np.zeros((2, 2))))
+    w.reshape(-1).data[0] = 7
+    assert w[0, 0] == 7
+
+
+def test_a_view_of_a_tensor_that_moved_on_cannot_be_written():
+    w = Tensor(np.zeros((2, 2)))
+    row = w[0]
+    w += 1
+    with pytest.raises(GradientError, match="index that tensor again"):
+        row += 1
+    assert row.data.tolist() == [0, 0] and w.data.tolist() == [[1, 1], [1, 1]]
+
+
+def test_a_moving_average_is_updated_outside_no_grad_too():
+    averages = [Tensor([10.0])]
+    for average in averages:
+        average *= 0.9
+        average += 0.1 * T([20])
+    assert averages[0].item() == 11
 
 
 def test_leaves_own_their_gradients():

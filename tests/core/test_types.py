@@ -129,3 +129,16 @@ def test_pytorchs_spelling_gets_ours(f, ours):
 def test_what_is_not_an_array_of_real_numbers(make, data, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make(data)
+
+
+def test_small_integers_neither_wrap_nor_round():
+    pixels = np.uint8([3, 255])
+    assert Tensor(pixels).softmax().data[1] == 1
+    slope = tg.grad(lambda p: (pixels**p).sum())(0.5)
+    assert slope == pytest.approx(3**0.5 * np.log(3) + 255**0.5 * np.log(255), rel=1e-14)
+
+
+@pytest.mark.parametrize("make", [lambda: Tensor([1], np.float32), lambda: nn.Linear(2, 1, 7)])
+def test_a_misplaced_argument_is_not_taken_for_true(make):
+    with pytest.raises(TypeError, match="True or False"):
+        make()

@@ -12,7 +12,9 @@ import numpy as np
 from .graph import Flow, Node, unbroadcast
 from .selection import has_nan, reached, selected_gradients
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_LIBRARIES = tuple(
+    os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__)
+)
 
 _CURES = {
     "log": "If this is the log of a sigmoid or a softmax, which round to exactly 0 or 1, give the "
@@ -20,7 +22,9 @@ _CURES = {
     "above 0.",
     "exp": "Use sigmoid, softplus, softmax or logsumexp, which do not overflow, or scale the input "
     "down.",
-    "sqrt": "Keep the input above 0, as in sqrt(x + 1e-12), or drop the element with where.",
+    "sqrt": "Keep the input above 0, as in sqrt(x + 1e-12), or drop the element with where. "
+    "std and norm end in sqrt too: write sqrt(x.var() + 1e-12).",
+    "mean": "The mean of no elements is NaN: skip an empty batch. Otherwise scale the inputs down.",
     "power": "A base of 0 needs an exponent of at least 1, and a negative base a constant whole "
     "one. Add a small number to the base, or drop the element with where.",
     "divide": "Keep the divisor away from 0, or drop the element with where.",
@@ -40,18 +44,23 @@ class Culprit(NamedTuple):
 
 
 def call_site() -> tuple[str, int]:
-    """The file and line of the nearest caller outside this package."""
+    """The file and line of the nearest caller outside this package and NumPy."""
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def file_and_line(site: tuple[str, int]) -> str:
+    file = "cell" if "ipykernel_" in site[0] else os.path.basename(site[0])  # Jupyter's are numbers
+    return f"{file}:{site[1]}"
 
 
 def describe_site(site: tuple[str, int] | None) -> str:
     if site is None:
         return "an unknown line"
     code = linecache.getline(*site).strip()
-    return f"{os.path.basename(site[0])}:{site[1]}" + (f" ({code})" if code else "")
+    return file_and_line(site) + (f" ({code})" if code else "")
 
 
 def describe(node: Any) -> str:
@@ -60,7 +69,7 @@ def describe(node: Any) -> str:
         return f"`{name}`"
     frame: FrameType | None = sys._getframe()
     while frame:
-        if not frame.f_code.co_filename.startswith(_PACKAGE):
+        if not frame.f_code.co_filename.startswith(_LIBRARIES):
             for name, value in list(frame.f_locals.items()):
                 if value is node and name.isidentifier() and not name.startswith("_"):
                     return f"`{name}`"
@@ -126,6 +135,9 @@ def _accuse(node: Any, deed: str, bad: Any) -> Culprit:
         values = [f"{np.broadcast_to(x, bad.shape)[bad][0]:g}" for x in node.operands]
         message += f", where its input{' was' if len(values) == 1 else 's were'} "
         message += " and ".join(values)
+    for x, operand in zip(node.inputs, node.operands, strict=True):
+        if getattr(x, "op", None) is None and np.isnan(operand).any():
+            return Culprit(node, f"{message}, because {describe(x)} holds NaN. {_DATA_CURE}")
     return Culprit(node, f"{message}. {_CURES.get(node.op.name, _ANY_CURE)}")
 
 

@@ -51,7 +51,7 @@ def snapshot_params(op: Op, params: dict[str, Any]) -> dict[str, Any]:
         elif getattr(value, "requires_grad", False):
             raise TypeError(
                 f"{op.name} got a Tensor as the keyword {key}=, where it would get no gradient; "
-                "pass it by position and give the op a rule for it"
+                "give it by position to an op that has a rule for it, as tg.maximum(a, b) does"
             )
     return params
 

@@ -42,6 +42,12 @@ def _array(x: Any) -> Any:
     return x if isinstance(x, Recorder) else np.asarray(x)
 
 
+def _floats(x: Any) -> Any:
+    """Differences of unsigned integers would wrap around."""
+    x = _array(x)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
 def _integers(values: Any) -> Shape:
     """Read both f(2, 3) and f((2, 3))."""
     if len(values) == 1 and np.ndim(values[0]) == 1:
@@ -78,17 +84,17 @@ def min(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
 
 @public
 def logsumexp(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
-    return reductions.logsumexp(_array(x), axis=axis, keepdims=keepdims)
+    return reductions.logsumexp(_floats(x), axis=axis, keepdims=keepdims)
 
 
 @public
 def softmax(x: Any, axis: Axis = -1) -> Any:
-    return reductions.softmax(_array(x), axis=axis)
+    return reductions.softmax(_floats(x), axis=axis)
 
 
 @public
 def log_softmax(x: Any, axis: Axis = -1) -> Any:
-    return reductions.log_softmax(_array(x), axis=axis)
+    return reductions.log_softmax(_floats(x), axis=axis)
 
 
 @public
@@ -103,6 +109,12 @@ def var(x: Any, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> 
 @public
 def std(x: Any, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     return elementwise.sqrt(var(x, axis, ddof=ddof, keepdims=keepdims))
+
+
+@public
+def norm(x: Any, *, axis: Axis = None, keepdims: bool = False) -> Any:
+    """The Euclidean length."""
+    return elementwise.sqrt(sum(elementwise.square(_floats(x)), axis, keepdims=keepdims))
 
 
 @public
@@ -132,7 +144,9 @@ def reshape(x: Any, *lengths: Any, shape: Any = None) -> Any:
 
 
 @public
-def flatten(x: Any) -> Any:
+def flatten(x: Any, *start: Any) -> Any:
+    if start:
+        raise TypeError("flatten gives one axis; to keep the first, write x.reshape(len(x), -1)")
     return reshape(x, -1)
 
 
@@ -154,9 +168,11 @@ def transpose(x: Any, *order: Any, axes: Any = None) -> Any:
     order = order if axes is None else (axes,)
     if not order or order[0] is None:
         return structure.transpose(x, axes=tuple(reversed(range(x.ndim))))
-    if len(order := _integers(order)) != x.ndim:
+    # PyTorch's x.transpose(0, 1) swaps, and read as a permutation it would silently do nothing.
+    idle_pair = len(order) == 2 == x.ndim and normalize_axis_index(order[0], 2) == 0
+    if len(order := _integers(order)) != x.ndim or idle_pair:
         raise ValueError(
-            f"transpose takes a permutation of all {x.ndim} axes, not {order}; "
+            f"transpose takes a new order for all {x.ndim} axes, not {order}; "
             "to exchange two axes, use swapaxes"
         )
     return structure.transpose(x, axes=normalize_axis_tuple(order, x.ndim))
@@ -200,6 +216,17 @@ def stack(arrays: Iterable[Any], axis: int = 0) -> Any:
     return concatenate([expand_dims(x, axis) for x in arrays], axis)
 
 
+@public
+def vstack(arrays: Iterable[Any]) -> Any:
+    return concatenate([x if np.ndim(x) > 1 else reshape(x, 1, -1) for x in arrays])
+
+
+@public
+def hstack(arrays: Iterable[Any]) -> Any:
+    parts = [x if np.ndim(x) else flatten(x) for x in arrays]
+    return concatenate(parts, 1 if parts and np.ndim(parts[0]) > 1 else 0)
+
+
 def index(x: Any, key: Any) -> Any:
     """x[key], for every kind of NumPy index."""
     parts: list[Any] = []
@@ -224,7 +251,10 @@ def index(x: Any, key: Any) -> Any:
 
 @public
 def astype(x: Any, dtype: Any) -> Any:
-    return structure.astype(_array(x), dtype=real_dtype(dtype))
+    dtype = real_dtype(dtype)
+    if dtype.kind != "f" and hasattr(x, "detach"):
+        x = x.detach()  # rounding has slope 0
+    return structure.astype(_array(x), dtype=dtype)
 
 
 @public

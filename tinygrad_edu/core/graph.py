@@ -16,6 +16,9 @@ _serials = itertools.count()
 class Node:
     """A value and the op that made it. A leaf has no op.
 
+    For `y = a * w`, with an array `a` and a weight `w`: `inputs` is (a, w), `operands` holds the
+    values of both as they were, and `parents` is [(1, w)].
+
     Edges point only from a result to its inputs, so a graph is freed with its last reference.
     """
 

@@ -10,7 +10,7 @@ from ..ops import TABLE, elementwise, products, structure
 from ..ops.op import Op, Recorder, Shape
 from ..ops.predicates import PREDICATES
 from . import functions
-from .spelling import METHODS, foreign_method, unknown_keyword, unsupported
+from .spelling import METHODS, absent, unknown_keyword, unsupported
 
 T = TypeVar("T", bound=Recorder)
 
@@ -23,6 +23,7 @@ NUMPY_NAMES: dict[Any, Callable[..., Any]] = {
     np.amax: functions.max,
     np.amin: functions.min,
     np.ravel: functions.flatten,
+    np.linalg.norm: functions.norm,
     np.shape: lambda x: x.shape,
     np.ndim: lambda x: x.ndim,
     np.size: lambda x, axis=None: x.size if axis is None else x.shape[axis],
@@ -130,6 +131,7 @@ class ArrayMethods(Recorder):
     __invert__ = _predicate(np.invert)
     all, any = _predicate(np.all), _predicate(np.any)
     argmax, argmin = _predicate(np.argmax), _predicate(np.argmin)
+    argsort = _predicate(np.argsort)
     sign, isnan, round = _predicate(np.sign), _predicate(np.isnan), _predicate(np.round)
 
     exp, log, log1p = _unary(elementwise.exp), _unary(elementwise.log), _unary(elementwise.log1p)
@@ -149,5 +151,5 @@ class ArrayMethods(Recorder):
     clip, dot, outer = functions.clip, functions.dot, functions.outer
 
 
-for _name in METHODS:
-    setattr(ArrayMethods, _name, foreign_method(_name))
+for _name, _ours in METHODS.items():
+    setattr(ArrayMethods, _name, absent(_name, _ours))

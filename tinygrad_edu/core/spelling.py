@@ -32,7 +32,21 @@ METHODS = {
     "double": "x.astype(np.float64)",
     "long": "x.astype(np.int64)",
     "to": "x.astype(dtype)",
+    "cpu": "x, which is always on the CPU",
+    "contiguous": "x",
+    "norm": "np.linalg.norm(x)",
+    "masked_fill": "tg.where(mask, value, x)",
     "requires_grad_": "x.requires_grad = True",
+}
+
+NN_NAMES = {
+    "Parameter": "Tensor(values, requires_grad=True)",
+    "ModuleList": "a plain list",
+    "Embedding": "table[indices], where table is a Tensor",
+    "MSELoss": "nn.mse_loss",
+    "BCELoss": "nn.binary_cross_entropy",
+    "BCEWithLogitsLoss": "nn.binary_cross_entropy_with_logits",
+    "CrossEntropyLoss": "nn.cross_entropy",
 }
 
 
@@ -51,9 +65,9 @@ def unsupported(function: str) -> TypeError:
     )
 
 
-def foreign_method(name: str) -> property:
+def absent(name: str, ours: str) -> property:
     # A property, because a class with __getattr__ is slower at reading every other attribute.
     def refuse(self: Any) -> NoReturn:
-        raise AttributeError(f"a Tensor has no .{name}; write {METHODS[name]}")
+        raise AttributeError(f"{type(self).__name__} has no .{name}; write {ours}")
 
     return property(refuse)

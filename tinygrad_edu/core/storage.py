@@ -29,25 +29,28 @@ def grad_mode(enabled: bool) -> Iterator[None]:
         recording.reset(token)
 
 
-def no_grad() -> Any:
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
     """Record no graph, in a `with no_grad():` block or a function marked `@no_grad()`."""
-    return grad_mode(False)
+    return grad_mode(False) if function is None else grad_mode(False)(function)
 
 
 def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def method(self: "Storage", other: Any) -> Any:
-        joins_graph = isinstance(other, Storage) and other._in_graph() and not self._requires_grad
-        if self.op is not None or joins_graph:
+        if self.op is not None:
             return operation(self, other)  # `total += loss` is `total = total + loss`
         self._check_writable()
-        result = operation(self, other).out
-        if result.shape != self.shape or not np.can_cast(result.dtype, self.dtype, "same_kind"):
+        result = operation(self, other)
+        if result.shape == self.shape and np.can_cast(result.dtype, self.dtype, "same_kind"):
+            if self._view_of:
+                self[...] = result.out
+            else:
+                self._assign(result.out)
+        elif result.op is None:
             raise ValueError(
                 f"an update in place cannot turn {self.dtype} of shape {self.shape} into "
                 f"{result.dtype} of shape {result.shape}; write x = x + y"
             )
-        self._assign(result)
-        return self
+        return self if result.op is None else result  # the name goes on with the graph, if any
 
     return method
 
@@ -55,14 +58,22 @@ def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 class Storage(Node, ArrayMethods):
     """The half of Tensor that holds values."""
 
-    __slots__ = ("_lent", "_requires_grad")
-    _lent: Any
+    __slots__ = ("_lent", "_requires_grad", "_view_of")
+    _lent: Any  # the writable array that .data gave out, or None
+    _view_of: Any  # for a slice, reshape or transpose: the tensor, op and keywords; or None
     _requires_grad: bool
 
     @property
     def data(self) -> Any:
         """The values, as an array that you may write to."""
-        if self._lent is None:
+        if self._lent is None and self._view_of:
+            # As in NumPy, a write to w[0] must reach w. If w has moved on, it cannot.
+            whole, op, params = self._view_of
+            part = op(whole.data, **params)
+            if not np.array_equal(part, self.out, equal_nan=True):
+                return self.out
+            self._lent = part
+        elif self._lent is None:
             self._lent = writable(self.out)
         return self._lent
 
@@ -75,7 +86,7 @@ class Storage(Node, ArrayMethods):
         values = snapshot(values_of(values), self.dtype if self.dtype.kind == "f" else None)
         if values.shape != self.shape:
             raise ValueError(f".data must keep shape {self.shape}, not {values.shape}")
-        self.out, self._lent = values, None
+        self.out, self._lent, self._view_of = values, None, None
 
     def numpy(self) -> Any:
         """A copy of the values."""
@@ -96,10 +107,10 @@ class Storage(Node, ArrayMethods):
         """Take `values`, which nobody else will write to, as this leaf's new values."""
         if self._lent is not None:
             self._lent[...] = values
-        elif values.dtype != self.out.dtype:
-            self.out = snapshot(values, self.out.dtype)
         else:
-            self.out = freeze(values)
+            dtype = self.out.dtype
+            self.out = freeze(values) if values.dtype == dtype else snapshot(values, dtype)
+            self._view_of = None
 
     def _in_graph(self) -> bool:
         return self._requires_grad and recording.get()
@@ -119,10 +130,10 @@ class Storage(Node, ArrayMethods):
                 "tg.where(mask, new, x), tg.stack or tg.concatenate"
             )
         self._check_writable()
-        if getattr(self.out, "base", None) is not None and self._lent is None:
+        if self.data is self.out:
             raise GradientError(
-                "this tensor is a part of another, which would not change with it; write "
-                "w[i, j] = v and not w[i][j] = v, or take a .copy() first"
+                "this is a part of a tensor that has changed since; index that tensor again, or "
+                "take a .copy() to write to"
             )
         self.data[key] = values_of(values)
 
@@ -149,6 +160,9 @@ class Storage(Node, ArrayMethods):
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
 
     def __index__(self) -> int:
         return operator.index(values_of(self))

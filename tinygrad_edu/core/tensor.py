@@ -9,6 +9,7 @@ import numpy as np
 from ..ops.elementwise import QUIET
 from ..ops.op import Op, Recorder
 from ..ops.predicates import all_finite
+from ..ops.structure import VIEWS
 from .blame import GradientError, blame_gradient, blame_value, call_site, describe
 from .coerce import PYTHON_NUMBERS, freeze, snapshot, snapshot_params, writable
 from .graph import Node, Pull, apply_rule, topological_order
@@ -38,9 +39,10 @@ class Tensor(Storage):
         self.requires_grad = requires_grad
 
     def _start(self, *record: Any) -> "Tensor":
+        """Set up a new tensor, given the arguments of Node."""
         Node.__init__(self, *record)
         self._requires_grad = self.op is not None
-        self._lent = None
+        self._lent = self._view_of = None
         self._grad: Any = None
         self._retains_grad = False
         self.frozen = False  # it once required a gradient, so its module still counts it
@@ -51,30 +53,20 @@ class Tensor(Storage):
         """The forward pass: compute one op and, if an input needs a gradient, record it."""
         if op.vjps is None:
             return op(*map(values_of, inputs), **params)
-        operands, parents, compute = [], [], op.forward
-        for position, x in enumerate(inputs):
-            if isinstance(x, Tensor):
-                value = x.out if x._lent is None else x._snapshot()
-                if x._requires_grad and (position >= len(op.vjps) or op.vjps[position]):
-                    parents.append((position, x))
-            else:
-                value = x if isinstance(x, PYTHON_NUMBERS) else snapshot(x)
-            if type(value) is not np.ndarray and isinstance(value, Recorder):
-                compute = op  # a compiler's tracer wants to see the op too
-            operands.append(value)
-        if params:
-            params = snapshot_params(op, params)
-
+        operands, parents, compute = _unpack(op, inputs)
+        params = params and snapshot_params(op, params)
         result = Tensor.__new__(Tensor)
-        if not parents or not recording.get():
-            return result._start(_checked(op, compute(*operands, **params)))
-        # No warnings: backward() reports the infinities and NaNs that reach the loss.
-        out = _checked(op, QUIET.copy().run(compute, *operands, **params))
-        if parents[-1][0] >= len(op.vjps):
-            raise TypeError(f"{op.name} has no rule for input {parents[-1][0]}; add one to vjps")
-        if out.dtype.kind != "f":
-            return result._start(out)  # whole numbers have slope 0
-        return result._start(out, op, inputs, operands, params, parents, call_site())
+        if parents and recording.get():
+            # No warnings: backward() reports the infinities and NaNs that reach the loss.
+            out = _checked(op, QUIET.copy().run(compute, *operands, **params))
+            if out.dtype.kind != "f":  # as when a user's op rounds, but passes the gradient on
+                out = snapshot(out, parents[0][1].dtype)
+            result._start(out, op, inputs, operands, params, parents, call_site())
+        else:
+            result._start(_checked(op, compute(*operands, **params)))
+        if op in VIEWS and len(inputs) == 1 and result.out.shape:
+            result._view_of = self, op, params
+        return result
 
     def backward(self, gradient: Any = None) -> None:
         """Add the gradient of this tensor to the `.grad` of each leaf that requires one."""
@@ -116,10 +108,12 @@ class Tensor(Storage):
 
     @requires_grad.setter
     def requires_grad(self, required: bool) -> None:
+        if not isinstance(required, bool | np.bool_):
+            raise TypeError(f"requires_grad is True or False, not {required!r}; name the argument")
         if self.op is not None and not required:
             raise GradientError("only a leaf can stop requiring a gradient; use .detach()")
         if required and self.dtype.kind != "f":
-            self.out, self._lent = snapshot(values_of(self), np.float64), None
+            self.out, self._lent, self._view_of = snapshot(values_of(self), np.float64), None, None
         self.frozen = not required and (self.frozen or self._requires_grad)
         self._requires_grad = bool(required)
 
@@ -186,6 +180,25 @@ def seed_for(root: Tensor, gradient: Any) -> Any:
     if not all_finite(seed):
         raise GradientError("the upstream gradient is not finite; pass finite numbers")
     return seed
+
+
+def _unpack(op: Op, inputs: tuple[Any, ...]) -> tuple[list[Any], list[tuple[int, Any]], Any]:
+    """The inputs' values, the inputs that need a gradient, and what to call on those values."""
+    operands, parents, compute = [], [], op.forward
+    rules = op.vjps or ()
+    for position, x in enumerate(inputs):
+        if isinstance(x, Tensor):
+            value = x.out if x._lent is None else x._snapshot()
+            if x._requires_grad and position >= len(rules):
+                raise TypeError(f"{op.name} has no rule for input {position}; add one to vjps")
+            if x._requires_grad and rules[position]:
+                parents.append((position, x))
+        else:
+            value = x if isinstance(x, PYTHON_NUMBERS) else snapshot(x)
+        if type(value) is not np.ndarray and isinstance(value, Recorder):
+            compute = op  # a compiler's tracer wants to see the op too
+        operands.append(value)
+    return operands, parents, compute
 
 
 def _checked(op: Op, out: Any) -> Any:

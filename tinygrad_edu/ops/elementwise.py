@@ -43,7 +43,7 @@ power = Op(
     "power",
     np.power,
     # 0**b is constant for b > 0, so the logarithm's pole is stepped over.
-    vjps=[_power_base, lambda grad, out, a, b: grad * out * np.log(a + (a == 0))],
+    vjps=[_power_base, lambda grad, out, a, b: grad * out * np.log(where(a == 0, 1.0, a))],
     domain=[POSITIVE, REAL],
     note="A negative base works with a constant whole exponent.",
 )

@@ -104,3 +104,5 @@ concatenate = Op(
     ],
     shapes="concatenate",
 )
+
+VIEWS = {reshape, transpose, gather}  # their results may share memory with their inputs

@@ -15,7 +15,7 @@ from .text import number, printable, term
 MOST_TERMS = 80  # a rule with a loop can unroll into a formula that nobody could read
 
 
-class _ForReading(Printer):
+class ForReading(Printer):
     """Formulas that need not run, so they can keep names such as `0.weight`."""
 
     def operand(self, expr: Expr, binding: int = 0) -> str:
@@ -51,15 +51,13 @@ def _inputs(record: Record, node: Any) -> tuple[Expr, ...]:
 
 def definition(record: Record, node: Any) -> str:
     """What the forward pass computed, such as `x @ w`."""
-    return printable(
-        _ForReading().code(Expr(node.out, node.op, _inputs(record, node), node.params))
-    )
+    return printable(ForReading().code(Expr(node.out, node.op, _inputs(record, node), node.params)))
 
 
 def rule(record: Record, flow: Flow) -> str:
     """What the backward pass computed along one edge, such as `x.T @ h.grad`."""
     node: Any = flow.node
-    name, printer = term(record[node].name), _ForReading()
+    name, printer = term(record[node].name), ForReading()
     exprs = (
         variable(f"{name}.grad", flow.upstream),
         variable(name, node.out),

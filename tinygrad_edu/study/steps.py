@@ -1,12 +1,12 @@
 """One op's part in the backward pass, as data and as text."""
 
 import linecache
-import os
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ..core.blame import file_and_line
 from ..core.graph import Flow, apply_rule
 from . import formulas
 from .record import Record, Value
@@ -109,8 +109,7 @@ def make_step(record: Record, value: Value, number: int) -> Step:
 
 
 def site_of(node: Any) -> str:
-    file, line = node.site
-    return printable(f"{os.path.basename(file)}:{line}")
+    return printable(file_and_line(node.site))
 
 
 @np.errstate(all="ignore")
