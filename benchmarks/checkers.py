@@ -11,6 +11,7 @@ its default step and tolerances, for first-order reverse mode. JAX has float64 s
 import argparse
 import time
 import warnings
+from collections import Counter
 from importlib.metadata import version
 from pathlib import Path
 
@@ -75,18 +76,22 @@ def table():
     peers = {"torch": pytorch, "jax": jax, "autograd": autograd}
     print("| Case | Truth | tinygrad_edu |", " | ".join(f"{n} {version(n)}" for n in peers), "|")
     print("| --- " * (3 + len(peers)) + "|")
-    mistakes = []
+    mistakes = Counter()
     for case in CASES:
-        # A peer cannot say "inconclusive", so there any refusal to pass counts as correct.
-        allowed = "wrong" if case.verdict == "inconclusive" else case.verdict
-        theirs = [verdict_of(peer, case) for peer in peers.values()]
-        verdicts = [ours(case), *theirs]
-        missed = [verdicts[0] != case.verdict, *(verdict != allowed for verdict in theirs)]
-        cells = [f"**{v}**" if miss else "✓" for v, miss in zip(verdicts, missed, strict=True)]
+        verdicts = {"ours": ours(case), **{n: verdict_of(peer, case) for n, peer in peers.items()}}
+        cells = []
+        for name, verdict in verdicts.items():
+            if verdict == case.verdict:
+                cells.append("✓")
+            elif case.verdict == "inconclusive" and name in peers:  # it has no such verdict
+                cells.append("passes" if verdict == "right" else "fails")
+            else:
+                cells.append(f"**{verdict}**")
+                mistakes[name] += 1
         print("|", " | ".join([case.name, case.verdict, *cells]), "|")
-        mistakes.append(missed)
-    totals = " | ".join(map(str, np.sum(mistakes, axis=0)))
-    print(f"| **Wrong verdicts of {len(CASES)}** | | {totals} |")
+    scored = sum(case.verdict != "inconclusive" for case in CASES)
+    totals = " | ".join(str(mistakes[name]) for name in ("ours", *peers))
+    print(f"| **Wrong verdicts of {scored}** | | {totals} |")
 
 
 def cost():

@@ -7,6 +7,7 @@ from hypothesis import Phase, find, settings
 import tinygrad_edu as tg
 from tinygrad_edu.check import gradcheck
 from tinygrad_edu.check.properties import calls
+from tinygrad_edu.check.properties.calls import domain_of
 from tinygrad_edu.ops import TABLE
 
 RULES = [(name, i) for name, op in TABLE.items() for i, rule in enumerate(op.vjps) if rule]
@@ -25,21 +26,29 @@ def breakages(op, position):
 def telling_call(op, position):
     """A small call, off the kinks, at which the rule has something to get wrong."""
 
-    def tells(call):
-        inputs, params = call
-        if inputs[position].size not in (2, 3) or any(x.size > 6 for x in inputs):
-            return False
-        if len({abs(x).sum() for x in inputs}) < len(inputs):
-            return False  # equal arguments can be swapped
-        if op.kink and np.any(op.kink(*inputs, **params) == 0):
-            return False
-        out = np.asarray(op(*inputs, **params))
-        slope = op.vjps[position](
-            np.cos(np.arange(out.size)).reshape(out.shape), out, *inputs, **params
-        )
-        return all(x.all() or x.dtype.kind != "f" for x in inputs) and abs(slope).max() > 0.1
+    def small(call):
+        if op.name == "where" and len(np.unique(call.inputs[0])) < 2:
+            return False  # both branches must be taken
+        return call.inputs[position].size in (2, 3) and all(x.size <= 6 for x in call.inputs)
 
-    return find(calls(op), tells, settings=settings(max_examples=1000, phases=[Phase.generate]))
+    # Hypothesis gives the shapes. Values that all differ are quicker to draw here.
+    layout, params = find(
+        calls(op), small, settings=settings(max_examples=1000, phases=[Phase.generate])
+    )
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        inputs = [redraw(rng, x, domain_of(op, i)) for i, x in enumerate(layout)]
+        out = np.asarray(op(*inputs, **params))
+        slope = op.vjps[position](rng.normal(size=out.shape), out, *inputs, **params)
+        if abs(slope).max() > 0.1:
+            return inputs, params
+    raise AssertionError(f"the rule of {op.name} was all but zero on every call")
+
+
+def redraw(rng, x, domain):
+    if x.dtype.kind == "f":
+        return np.asarray(rng.uniform(max(domain.low, -2), min(domain.high, 2), x.shape))
+    return x
 
 
 @pytest.mark.parametrize(("name", "position"), RULES)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from tinygrad_edu import Tensor
 from tinygrad_edu.check import check_backward, check_formula
 
 RNG = np.random.default_rng(0)
@@ -159,3 +160,25 @@ def test_the_plot_of_an_exact_gradient_can_be_drawn():
 def test_the_checker_needs_numpy_alone():
     code = "import sys, tinygrad_edu.check; print({'hypothesis', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_tensor_may_stand_for_its_values():
+    assert check_formula(waves, lambda w: Tensor(np.cos(w), True), Tensor(B, requires_grad=True))
+
+
+@pytest.mark.parametrize("axis", [0, 1], ids=["batch norm", "layer norm"])
+def test_a_normalising_layer(axis):
+    def mean(x):
+        return x.mean(axis, keepdims=True)
+
+    def forward(x, gain):
+        return gain * (x - mean(x)) / np.sqrt(x.var(axis, keepdims=True) + 1e-5)
+
+    def backward(up, x, gain, eps=1e-5):
+        std = np.sqrt(x.var(axis, keepdims=True) + eps)
+        unit, grad = (x - mean(x)) / std, up * gain
+        return (grad - mean(grad) - unit * mean(grad * unit)) / std, (up * unit).sum(0)
+
+    assert check_backward(forward, backward, (X + 1e4).astype(np.float32), B)
+    with pytest.raises(AssertionError, match="wrong: the gradient for x"):
+        check_backward(forward, lambda *args: backward(*args, eps=0), X, B)

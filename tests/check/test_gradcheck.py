@@ -162,3 +162,32 @@ def test_bad_input():
         gradcheck(lambda: 1.0)
     with pytest.raises(TypeError, match="not NoneType"):
         gradcheck(lambda x: None, 1.0)
+
+
+def test_a_kink_is_not_blamed_for_a_cut_graph():
+    report = failure(lambda x: x.relu() + x.detach() * x, [0.0, 2.0])
+    assert report.op is None
+    assert "graph is probably cut" in report.diagnosis[-1]
+
+
+def test_names_an_op_whose_rules_both_claim_a_tie():
+    rules = [lambda g, out, a, b: g * (a >= b), lambda g, out, a, b: g * (b >= a)]
+    larger = Op("larger", np.maximum, rules, kink=np.subtract)
+    report = failure(lambda a, b: larger(a, b).sin(), [1.0, 2.0], [1.0, 3.0])
+    assert report.diagnosis[-1] == "The rules of larger do not share a tie."
+
+
+def test_arrays_in_dicts_and_lists_are_checked():
+    p = {"layers": [np.ones(2), np.ones((2, 3))], "bias": 2.0, "index": 1}
+
+    def f(p, squash=tg.tanh):
+        return p["layers"][0] @ squash(p["layers"][p["index"]]) + p["bias"]
+
+    assert "in 9 elements" in gradcheck(f, p).summary
+    assert failure(lambda p: f(p, bad), p).worst.name == "p['layers'][1]"
+
+
+def test_a_right_rule_that_cannot_take_tensors_is_not_called_wrong():
+    sinh = Op("sinh", np.sinh, [lambda grad, out, x: grad * np.cosh(np.asarray(x))])
+    report = gradcheck(sinh, 1.0, order=2, raise_on_failure=False)
+    assert (report.verdict, report.op) == ("inconclusive", "sinh")

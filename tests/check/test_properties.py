@@ -113,3 +113,10 @@ def test_check_op_refuses_what_it_cannot_test():
         check_op(Op("floor", np.floor, vjps=None))
     with pytest.raises(ValueError, match="neither a signature"):
         check_op(Op("copy", np.copy, [lambda grad, out, x: grad], shapes="square"))
+    with pytest.raises(ValueError, match="`kink` of copy is zero on every example"):
+        check_op(Op("copy", np.copy, [lambda grad, out, x: grad], kink=np.zeros_like), examples=1)
+
+
+def test_check_op_is_inconclusive_if_most_examples_are():
+    op = Op("high", lambda x: 1e18 + np.sin(x), [lambda grad, out, x: grad * np.cos(x)])
+    assert check_op(op, examples=3, raise_on_failure=False).verdict == "inconclusive"

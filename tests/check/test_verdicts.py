@@ -37,6 +37,7 @@ def test_hard_case(case):
         (lambda x: sin(x.astype(np.float32)).astype(float), cos, X),
         (lambda x: log(1 + exp(x - 13)), lambda x: sigmoid(x - 13), X),
         (exp, exp, [700.0]),
+        (lambda x: exp(500 * x), lambda x: 500 * exp(500 * x), [0.0]),
         (lambda x: sin(0.4999996 * x), lambda x: 0.4999996 * cos(0.4999996 * x), [600500.0]),
         (lambda x: 7.7e8 + log(1 + exp(x)) + 2 * x, lambda x: sigmoid(x) + 2, [12.15]),
     ],
@@ -158,3 +159,62 @@ def test_a_large_input_with_many_kinks():
     assert verdict(relu, lambda x: 1.0 * (x > 0), x) == "right"
     assert verdict(relu, lambda x: (x > 0) + 0.01 * (np.arange(1000) == 500), x) == "wrong"
     assert verdict(relu, 1.0 * (x > 0), x) == "inconclusive"  # an array cannot be moved off them
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).eps == np.finfo(float).eps, reason="no long double")
+def test_a_term_that_rounds_away_is_not_held_against_the_gradient():
+    def lost(x):
+        return (1e18 + sin(x)) - 1e18
+
+    for x in (X, [0.0]):
+        assert verdict(lost, cos, x) == "inconclusive"
+        assert verdict(lambda x: x + lost(x), lambda x: 1 + cos(x), x) == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("f", "formula", "x"),
+    [
+        (np.floor, np.zeros_like, 1e6 + 0.3),
+        (lambda x: np.round(x, 5), np.zeros_like, 0.123456789),
+        (lambda x: np.floor(x) + sin(x), cos, 1e6 + 0.3),
+    ],
+)
+def test_a_fine_staircase_may_be_meant(f, formula, x):
+    report = check_formula(f, formula, x, raise_on_failure=False)
+    assert (report.verdict, "staircase" in report.summary) == ("inconclusive", True)
+    assert verdict(f, 7.0, x) == "wrong"
+
+
+def test_a_cusp_close_by_is_not_taken_for_rounding():
+    def f(x):
+        return abs(sin(x - 88490)) ** 0.5 / (-878900 * x) - log(x + 878900)
+
+    assert verdict(f, -1.78666988e-06, -319200.0) == "right"
+
+
+@pytest.mark.parametrize("factor", [1.0001, 2, -1])
+def test_a_faint_function_does_not_pass_every_faint_gradient(factor):
+    assert verdict(lambda x: 0.5 + 2e-14 * sin(x), factor * 2e-14 * cos(1), 1.0) != "right"
+
+
+def test_a_gap_that_shows_in_saturation_is_no_pass():
+    assert verdict(tanh, lambda x: 1 - tanh(x) ** 2, 12.5) == "right"
+    assert verdict(tanh, lambda x: 1.0001 / np.cosh(x) ** 2, 12.5) != "right"
+
+
+@pytest.mark.parametrize(
+    ("shares", "expected"),
+    [([1, 0, 0], "right"), ([0.2, 0.3, 0.5], "right"), *[([s] * 3, "wrong") for s in (0, 0.5, 1)]],
+)
+def test_the_shares_of_a_tie_must_add_up(shares, expected):
+    assert verdict(np.max, [*shares, 0], [2.0, 2.0, 2.0, 1.0]) == expected
+
+
+def test_a_tie_between_two_inputs():
+    with pytest.raises(AssertionError, match="do not add up"):
+        check_backward(np.maximum, lambda up, a, b: (up * (a >= b), up * (b >= a)), [2, 1], [2, 3])
+
+
+def test_equal_elements_on_separate_kinks_are_no_tie():
+    assert verdict(lambda x: relu(x[0]) - relu(-x[1]), np.zeros_like, np.zeros(2)) == "right"
+    assert verdict(lambda x: relu(x.max()), np.zeros_like, np.zeros(20)) == "right"

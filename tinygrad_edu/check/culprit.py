@@ -30,7 +30,7 @@ def explain(report: Report, levels: list[Recorded]) -> Report:
         alone = _check_alone(flow.node, flow.position, order)
         if alone.verdict == "wrong":
             return _name_rule(report, flow, order, alone)
-    return _blame_graph(report, flows)
+    return _blame_graph(report, levels[-1], flows)
 
 
 def accuse(report: Report, node: Any, position: int | None, *notes: str) -> Report:
@@ -74,9 +74,10 @@ def _some(flows: list[Flow]) -> Iterator[Flow]:
             yield flow
 
 
-def _check_alone(node: Any, position: int, order: int) -> Report:
+def _check_alone(node: Any, position: int | None, order: int) -> Report:
+    """Check one rule of a node, or with no position all its rules together."""
     inputs = list(node.operands)
-    varied = [position] if order == 1 else [i for i, _ in node.parents]
+    varied = [i for i, _ in node.parents if order > 1 or position in (i, None)]
     for i in varied:
         inputs[i] = Tensor(inputs[i], requires_grad=True)
     names = input_names(node.op, len(inputs))
@@ -88,9 +89,10 @@ def _check_alone(node: Any, position: int, order: int) -> Report:
 
     function = Recorded(call, {names[i]: inputs[i] for i in varied})
     try:
-        for level in range(1, order):
-            wrt = [inputs[position]] if level == 1 else list(function.leaves.values())
+        wrt = [inputs[i] for i in varied if position in (i, None)]
+        for _ in range(1, order):
             function = function.derivative(wrt)
+            wrt = list(function.leaves.values())
         return function.judge()
     except RuleFailed as failure:
         return Report("wrong", f"it fails: {failure.__cause__}")
@@ -105,19 +107,24 @@ def _name_rule(report: Report, flow: Flow, order: int, alone: Report) -> Report:
     return accuse(replace(report, diagnosis=()), flow.node, flow.position, *notes)
 
 
-def _blame_graph(report: Report, flows: list[Flow]) -> Report:
+def _blame_graph(report: Report, function: Recorded, flows: list[Flow]) -> Report:
     for flow in flows:
         node: Any = flow.node
         if np.isfinite(flow.upstream).all() and not np.isfinite(flow.local).all():
             note = f"The {rule_of(node, flow.position)} meets an infinite slope or an overflow."
             return accuse(report, node, flow.position, note)
-    for flow in flows:
-        if _on_kink(node := flow.node):
-            note = (
-                f"Every rule is right, but {node.op.name} is on a kink, "
-                "where the chain rule need not hold. Check at a point close by."
-            )
-            return accuse(replace(report, diagnosis=()), node, None, note)
+    kinks = [flow.node for flow in _some(flows) if _on_kink(flow.node)]
+    for node in kinks:
+        if len(node.parents) > 1 and _check_alone(node, None, 1).verdict == "wrong":
+            return accuse(report, node, None, f"The rules of {node.op.name} do not share a tie.")
+    # A kink is to blame only if the fault goes when we step off it.
+    if kinks and function.judge(off_kinks=True).verdict != "wrong":
+        node = kinks[0]
+        note = (
+            f"Every rule is right, but {node.op.name} is on a kink, "
+            "where the chain rule need not hold. Check at a point close by."
+        )
+        return accuse(replace(report, diagnosis=()), node, None, note)
     notes = [
         "Every rule is right, so the graph is probably cut: look for .data, .numpy(), .item(), "
         ".detach() or no_grad()."

@@ -12,7 +12,7 @@ from ..nn import Module
 from .culprit import accuse, explain, rule_of
 from .formulas import argument_names, fresh
 from .problem import numbers
-from .recorded import Recorded, RuleFailed
+from .recorded import Recorded, RuleFailed, unused_name
 from .report import Report, deliver
 
 
@@ -37,7 +37,8 @@ def gradcheck(
         node, position, error = failure.node, failure.position, failure.__cause__
         report = Report("wrong", f"the {rule_of(node, position)} fails")
         notes = [f"{type(error).__name__}: {error}"]
-        if failure.recording:
+        if failure.recording:  # it has passed on arrays, so its maths may well be right
+            report = Report("inconclusive", f"{report.summary} on Tensors")
             notes.append("A higher order runs the rule on Tensors. If you need none, use order=1.")
         report = accuse(report, node, position, *notes)
     return deliver(report, raise_on_failure)
@@ -65,11 +66,12 @@ def _pose(f: Callable[..., Any], inputs: Sequence[Any]) -> Recorded:
             arguments[i] = Tensor(x.numpy(), requires_grad=True)
         found += _leaves_in(arguments[i], names[i])
 
-    if not found:
-        values = [x.numpy() if isinstance(x, Tensor) else x for x in inputs]
-        for i in _of_kind(values, "f") or _of_kind(values, "iuO"):
-            arguments[i] = Tensor(numbers(values[i], names[i]), requires_grad=True)
-            found.append((names[i], arguments[i]))
+    for kinds in ("f", "iuO"):
+        if not found:
+            arguments = [_as_leaves(x, name, kinds) for x, name in zip(inputs, names, strict=True)]
+            found = [
+                leaf for pair in zip(arguments, names, strict=True) for leaf in _leaves_in(*pair)
+            ]
 
     def call() -> Any:
         return f(*map(_constant, arguments))
@@ -80,9 +82,10 @@ def _pose(f: Callable[..., Any], inputs: Sequence[Any]) -> Recorded:
         found = [(x.label or f"leaf {i}", x) for i, x in enumerate(used)]
 
     leaves: dict[str, Tensor] = {}
-    for name, leaf in {id(leaf): (name, leaf) for name, leaf in reversed(found)}.values():
-        leaves[name + "′" * sum(other.rstrip("′") == name for other in leaves)] = leaf
-    return Recorded(call, dict(reversed(leaves.items())))
+    for name, leaf in found:
+        if not any(leaf is other for other in leaves.values()):
+            leaves[unused_name(name, leaves)] = leaf
+    return Recorded(call, leaves)
 
 
 def _leaves_in(value: Any, name: str) -> list[tuple[str, Tensor]]:
@@ -99,13 +102,16 @@ def _leaves_in(value: Any, name: str) -> list[tuple[str, Tensor]]:
     return [leaf for path, part in parts for leaf in _leaves_in(part, path)]
 
 
-def _of_kind(values: Sequence[Any], kinds: str) -> list[int]:
-    return [
-        i
-        for i, x in enumerate(values)
-        if (isinstance(x, list | float | int) or hasattr(x, "__array__"))
-        and np.asarray(x).dtype.kind in kinds
-    ]
+def _as_leaves(value: Any, name: str, kinds: str) -> Any:
+    """`value` with a leaf in place of each array whose dtype is of one of these kinds."""
+    if isinstance(value, dict):
+        return {key: _as_leaves(item, f"{name}[{key!r}]", kinds) for key, item in value.items()}
+    if isinstance(value, list) and any(isinstance(x, np.ndarray | Tensor | dict) for x in value):
+        return [_as_leaves(item, f"{name}[{i}]", kinds) for i, item in enumerate(value)]
+    numeric = isinstance(value, list | float | int) or hasattr(value, "__array__")
+    if numeric and np.asarray(value).dtype.kind in kinds:
+        return Tensor(numbers(value, name), requires_grad=True)
+    return value
 
 
 def _constant(x: Any) -> Any:

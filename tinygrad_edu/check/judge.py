@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from .diagnosis import Evidence, diagnose, reshaped
-from .problem import Line, Problem, random_upstream
+from .problem import Line, Problem, nudged
 from .report import Element, Report, Verdict
 from .search import ONE_BY_ONE, Finding, Search
 from .slope import Floats, Slope, steps_for
+from .ties import unshared_tie
 
 TOO_ROUGH = "the function is too rough here: it has a jump, an infinite slope or heavy rounding"
 UNREPEATABLE = Report(
@@ -55,7 +56,8 @@ def _judge(problem: Problem) -> Report:
             return _not_finite(search, which)
         if finding := search.refute(which):
             return _wrong(search, finding) if problem.repeats() else UNREPEATABLE
-    return _not_refuted(search)
+    tie = unshared_tie(search)
+    return _not_refuted(search) if tie is None else tie
 
 
 def _not_refuted(search: Search) -> Report:
@@ -71,8 +73,7 @@ def _not_refuted(search: Search) -> Report:
 
     if search.gave_up and problem.movable:
         # Too many kinks to visit one by one. Those visited were right, so step off the others.
-        nudged = [x + 1e-4 * (abs(x) + (x == 0)) * random_upstream(x.shape) for x in problem.point]
-        report = _judge(replace(problem, point=[np.asarray(x) for x in nudged], movable=False))
+        report = _judge(replace(problem, point=nudged(problem.point), movable=False))
         if report.verdict != "inconclusive":
             note = "Too many elements sit on kinks to visit each, so this is for a point close by."
             return replace(report, diagnosis=(*report.diagnosis, note))
@@ -81,11 +82,17 @@ def _not_refuted(search: Search) -> Report:
         return Report("inconclusive", summary, ("Check at a point that is off the kinks.",))
 
     worst = _single(search, worst)
+    if worst.slope.on_treads and worst.gap > worst.slope.doubt:
+        summary = "the function is a fine staircase, and the claim is the slope of its treads"
+        advice = (
+            "That is right if the steps are meant, as in floor(x), and wrong if they are rounding."
+        )
+        return _report("inconclusive", summary, worst, (advice,))
     if not worst.slope.error < 1e6 * worst.line.rounding():
         return _report("inconclusive", TOO_ROUGH, worst)
     advice = (
-        f"The function's value reaches {abs(problem.value).max():.3g}. "
-        "Leave out large constants, and compute in float64."
+        f"Rounding moves the result by about {worst.line.rounding():.0e}. "
+        "Leave out large constants, avoid saturation, and compute in float64."
     )
     summary = "rounding could hide an error of 0.01% of the gradient"
     return _report("inconclusive", summary, worst, (advice,))

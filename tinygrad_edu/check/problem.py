@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.tensor import Tensor
 from .slope import EPS, Floats
 
 Indices = NDArray[np.intp]
@@ -16,7 +17,7 @@ Indices = NDArray[np.intp]
 def numbers(value: Any, what: str) -> NDArray[Any]:
     """A copy of `value` as an array of floats, in the precision that it came in."""
     try:
-        array = np.array(value)
+        array = np.array(value.numpy() if isinstance(value, Tensor) else value)
     except ValueError as error:
         raise TypeError(f"{what} must be one array of real numbers: {error}") from None
     if array.dtype == object and all(np.isreal(item) and np.isscalar(item) for item in array.flat):
@@ -30,10 +31,14 @@ def numbers(value: Any, what: str) -> NDArray[Any]:
 def random_upstream(shape: tuple[int, ...]) -> Floats:
     """Seeded weights for the outputs. None is near 0 or equal to 1, which would hide mistakes."""
     rng = np.random.default_rng(0)
-    upstream = rng.uniform(0.5, 1.5, shape) * rng.choice([-1.0, 1.0], shape)
-    upstream = np.array(upstream)
+    upstream = np.array(rng.uniform(0.5, 1.5, shape) * rng.choice([-1.0, 1.0], shape))
     upstream.flat[:1] = -1.25  # at least one is negative
     return upstream
+
+
+def nudged(point: list[Floats]) -> list[Floats]:
+    """A point close by, which is off any kink that this one is on."""
+    return [np.asarray(x + 1e-4 * (abs(x) + (x == 0)) * random_upstream(x.shape)) for x in point]
 
 
 @dataclass
@@ -53,13 +58,16 @@ class Problem:
     def call(self, point: Sequence[Floats]) -> NDArray[Any]:
         return numbers(self.f([x.copy() for x in point]), "the function's result")
 
-    def try_call(self, which: int, x: Floats) -> NDArray[Any]:
-        """f with one input replaced; NaN where that leaves its domain."""
+    def try_call(self, point: Sequence[Floats]) -> NDArray[Any]:
+        """f at another point; NaN where that leaves its domain."""
         try:
-            result = self.call([*self.point[:which], x, *self.point[which + 1 :]])
+            result = self.call(point)
         except Exception:  # f has already worked at the point itself, so the step is to blame
             return np.full(self.value.shape, np.nan)
         return result if result.shape == self.value.shape else np.full(self.value.shape, np.nan)
+
+    def replacing(self, which: int, x: Floats) -> list[Floats]:
+        return [*self.point[:which], np.asarray(x), *self.point[which + 1 :]]
 
     @cached_property
     def value(self) -> NDArray[Any]:
@@ -91,9 +99,8 @@ class Problem:
         x = self.point[which]
         far = 1000 * (1 + abs(x)) * random_upstream(x.shape)
         probes = (x * np.nan, x + far, x - far, x + abs(far), x - abs(far), x + far / 1000)
-        return which not in self.reads and all(
-            np.array_equal(self.try_call(which, np.asarray(probe)), self.value) for probe in probes
-        )
+        results = (self.try_call(self.replacing(which, probe)) for probe in probes)
+        return which not in self.reads and all(np.array_equal(r, self.value) for r in results)
 
 
 class Line:
@@ -105,27 +112,43 @@ class Line:
         self.start = problem.point[which].flat[elements]
         self.size = float(abs(self.start / direction).max())
         self.moved = np.zeros(problem.value.shape, dtype=bool)
+        self.noise = np.spacing(abs(problem.value))  # of each output
+        self._seen: dict[float, float] = {}
+
+    def point(self, t: float) -> list[Floats]:
+        x = self.problem.point[self.which].copy()
+        x.flat[self.elements] = self.start + t * self.direction
+        return self.problem.replacing(self.which, x)
 
     def changes(self, t: float) -> Floats:
         """Output by output: subtracting before summing keeps large outputs from drowning others."""
-        x = self.problem.point[self.which].copy()
-        x.flat[self.elements] = self.start + t * self.direction
-        changes = self.problem.try_call(self.which, x).astype(np.float64) - self.problem.value
+        result = self.problem.try_call(self.point(t))
+        changes = result.astype(np.float64) - self.problem.value
         self.moved |= abs(changes) > 0
         return np.asarray(changes * self.problem.weights)
 
     def __call__(self, t: float) -> float:
-        return float(self.changes(t).sum())
+        if t not in self._seen:
+            self._seen[t] = float(self.changes(t).sum())
+        return self._seen[t]
 
     def rounding(self) -> float:
-        spacing = np.asarray(np.spacing(abs(self.problem.value)) * abs(self.problem.weights))
+        spacing = np.asarray(self.noise * abs(self.problem.weights))
         if self.moved.any():  # then the outputs that never moved do not depend on these elements
             spacing = spacing[self.moved]
         return float(np.hypot.reduce(spacing.ravel(), dtype=np.float64))
 
+    def measure_noise(self, t: float) -> None:
+        """Learn what f loses to rounding inside, from a run in extended precision if it has one."""
+        point = self.point(t)
+        extended = self.problem.try_call([x.astype(np.longdouble) for x in point])
+        if extended.dtype == np.longdouble:
+            lost = np.asarray(abs(extended - self.problem.try_call(point)), np.float64)
+            self.noise = np.maximum(self.noise, np.where(np.isfinite(lost), lost, 0.0))
+
 
 class Bend(Line):
-    """Its slope is the total of the outputs' kinks, which may cancel in their weighted sum."""
+    """Its slope is the total of the outputs' kinks, which partly cancel in their weighted sum."""
 
     def __call__(self, t: float) -> float:
         return float(np.sign(t) * abs(self.changes(t) + self.changes(-t)).sum())

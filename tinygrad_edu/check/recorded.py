@@ -1,6 +1,6 @@
 """A function of Tensors, posed as a Problem. The claim is the engine's own backward pass."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from ..core.storage import grad_mode, values_of
 from ..core.tensor import Tensor
 from ..transforms import record_rule
 from .judge import judge
-from .problem import Problem, numbers, random_upstream
+from .problem import Problem, nudged, numbers, random_upstream
 from .report import Report
 from .slope import Floats
 
@@ -34,11 +34,12 @@ class Recorded:
     call: Callable[[], Any]
     leaves: dict[str, Tensor]
 
-    def judge(self) -> Report:
+    def judge(self, off_kinks: bool = False) -> Report:
+        point = nudged(self._point()) if off_kinks else self._point()
         result = self.result()
         graph = set(topological_order(result))
         leaves = list(self.leaves.values())
-        problem = Problem(self._value, self._gradients, self._point(), list(self.leaves))
+        problem = Problem(self._value, self._gradients, point, list(self.leaves))
         problem.reads = {i for i, leaf in enumerate(leaves) if leaf in graph}
         dtypes = {node.out.dtype for node in graph if node.op}  # f may cast to float32 inside
         problem.claim_eps = max([problem.claim_eps, *(float(np.finfo(d).eps) for d in dtypes)])
@@ -63,10 +64,7 @@ class Recorded:
         def backward() -> Any:
             return functions.concatenate(_pull(self._result(), upstream, wrt), axis=None)
 
-        name = "upstream"
-        while name in self.leaves:
-            name += "′"
-        return Recorded(backward, {**self.leaves, name: upstream})
+        return Recorded(backward, {**self.leaves, unused_name("upstream", self.leaves): upstream})
 
     def _result(self) -> Tensor:
         result = self.call()
@@ -100,6 +98,12 @@ class Recorded:
         finally:
             for leaf, state in zip(leaves, saved, strict=True):
                 leaf.out, leaf._lent, leaf._grad = state
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name += "′"
+    return name
 
 
 def _pull(

@@ -29,7 +29,7 @@ class Finding:
 
     @property
     def refuted(self) -> bool:
-        return self.gap > self.slope.doubt + self.slack
+        return self.gap > self.slope.doubt + self.slack and not self.slope.on_treads
 
     @property
     def hidden(self) -> float:
@@ -73,10 +73,15 @@ class Search:
     def settles(self, finding: Finding) -> bool:
         """Whether a finding that does not refute the claim is sharp enough to confirm it."""
         slope, length = finding.slope, float(abs(finding.line.direction).max())
-        # At a minimum or in saturation, the gradient's scale is set by how f varies nearby.
+        slack = finding.slack / length
+        if finding.hidden < 0.9 * RESOLUTION * self.scale + slack:
+            return True
         vanishes = abs(finding.claimed) <= slope.error
-        scale = max(self.scale, (1e-2 if vanishes else 1e-8) * slope.nearby / length)
-        if finding.hidden < 0.9 * RESOLUTION * scale + finding.slack / length:
+        if not vanishes and finding.gap > 3 * slope.error + finding.slack:
+            return False  # too close to refute, but too far to confirm
+        # At a minimum or in saturation, the gradient's scale is set by how f varies nearby.
+        scale = (1e-2 if vanishes else 1e-8) * slope.nearby / length
+        if finding.hidden < 0.9 * RESOLUTION * scale + slack:
             return True
         # If f is flat nearby too, as is the sum of a softmax, only the unit is left as a scale.
         constant = abs(finding.claimed) <= 30 * slope.error
@@ -105,11 +110,25 @@ class Search:
                 return Finding(line, claimed, fine, target)
 
         finding = Finding(line, claimed, sweep(line, claimed), slack)
-        if finding.refuted and len(elements) == 1:
-            finding = self._allow_for_kinks(self._allow_for_rounding(finding))
+        for allow in (
+            self._allow_for_rounding_in_f,
+            self._allow_for_rounding_in_claim,
+            self._allow_for_kinks,
+        ):
+            if finding.refuted and len(elements) == 1:
+                finding = allow(finding)
         return finding
 
-    def _allow_for_rounding(self, finding: Finding) -> Finding:
+    def _allow_for_rounding_in_f(self, finding: Finding) -> Finding:
+        """A term may round away and leave no staircase to find, as in (1e18 + sin(x)) − 1e18."""
+        line, visible = finding.line, finding.line.rounding()
+        for t in (0.0, min(finding.slope.step, max(line.size, 1.0))):
+            line.measure_noise(t)
+        if line.rounding() < 4 * visible:
+            return finding
+        return replace(finding, slope=sweep(line, finding.claimed))
+
+    def _allow_for_rounding_in_claim(self, finding: Finding) -> Finding:
         """The claim was computed in floating point too, perhaps in float32."""
         line, slope = finding.line, finding.slope
         # It may be the slope at a point a few floats away, which matters near a minimum.
@@ -124,7 +143,8 @@ class Search:
     def _allow_for_kinks(self, finding: Finding) -> Finding:
         """Each output may take any slope between its own one-sided ones."""
         line, slope = finding.line, finding.slope
-        if self.problem.value.size == 1:
+        # The weights are random, so kinks in the outputs always leave one in their sum.
+        if line.moved.sum() <= 1 or slope.low == slope.high:
             return finding
         kinks = sweep(Bend(self.problem, line.which, line.elements, line.direction), 0.0)
         if not kinks.value > kinks.doubt + slope.high - slope.low:

@@ -17,6 +17,7 @@ EPS = float(np.finfo(np.float64).eps)
 RATIO = 2.2913  # between steps; not a round number, so that they cannot all land on one period
 WINDOW = 5  # steps in one extrapolation
 SAFETY = 10  # a claim is wrong only if it is this many estimated errors away
+TINY = 1e-12  # a jump this small, beside the range of f, can only be rounding
 
 
 class Line(Protocol):
@@ -38,8 +39,10 @@ class Slope:
     high: float
     error: float  # the likely error of either
     doubt: float  # a safe bound on that error
+    step: float = 0.0  # at which it was measured
     nearby: float = 0.0  # the steepest chord within reach of x: a scale for a slope of zero
     span: float = 0.0  # the largest change of f at any step
+    on_treads: bool = False  # f is a fine staircase, and the claim is the slope of its treads
 
     @property
     def value(self) -> float:
@@ -88,43 +91,51 @@ def sweep(line: Line, claimed: float) -> Slope:
     change = np.nan_to_num(np.fmax(abs(ahead), abs(behind)), posinf=0.0)
     near, span = float(change[steps <= 2.5 * reach].max()), float(change.max())
 
-    noise = line.rounding()
+    noise, on_treads = line.rounding(), False
     if not change[:8].any():  # flat here: by design, or because a term rounds away?
         first = int(np.argmax(change > 0))
         stair = _first_change(line, steps[first] if abs(ahead[first]) > 0 else -steps[first])
-        if stair <= 1e-12 * span:
+        if stair <= TINY * span:
             noise = max(noise, stair)
+
+    # Rounding inside f, as in (1e8 + x) − 1e8, makes a staircase whose treads have a clean but
+    # false slope. If jumps are what ended the walk, count them as noise and walk on.
     for _ in range(8):
         right = _fit(steps, ahead, noise, line.size, power=1)
         left = _fit(steps, -behind, noise, line.size, power=1)
         central = _fit(steps, (ahead - behind) / 2, noise / 2, line.size, power=2)
-        slope = replace(_combine(left, right, central, line.size, near), span=span)
-
-        # Rounding inside f, as in (1e8 + x) − 1e8, makes a staircase whose treads have a clean but
-        # false slope. If jumps are what ended the walk, count them as noise and walk on.
-        sides = [(side, fit) for side, fit in ((1, right), (-1, left)) if fit.error < np.inf]
-        jumps = [max(_jump(line, side, fit, noise, way) for way in (1, -1)) for side, fit in sides]
-        tiny = [jump for jump in jumps if 0 < jump <= 1e-12 * span]
-        close = all(fit.trouble < max(1.0, 1e-4 * line.size) for _, fit in sides)
-        stair = min(jumps, default=0.0) if close else 0.0
-        if stair > 1e-4 * near and slope.gap(claimed) <= slope.doubt:
-            stair = 0.0  # steps this high may well be meant, as in floor(100·x)
-        if not (stair or tiny):
+        slope = _combine(left, right, central, line.size, near)
+        stair = _stair(line, left, right, noise, span)
+        if stair > TINY * span and slope.gap(claimed) <= slope.doubt + 1e-7 * abs(claimed):
+            if stair > 1e-4 * near:
+                break  # steps this high are meant, as in floor(100·x)
+            on_treads = on_treads or slope.error * max(left.trouble, right.trouble) < stair
+        if not stair:
             break
-        noise = stair or min(tiny)
+        noise = stair
+    slope = replace(slope, span=span, on_treads=on_treads)
 
-    # A value near 0 may be all that is left of terms near 1, as in log(1 + exp(−100)) or
-    # sum(softmax(x)) − 1. If no slope shows, a claim the size of their rounding is as good as 0.
-    if line.rounding() < EPS and abs(slope.value) <= 1000 * slope.error:
-        only_rounding = near == 0 or 1e-3 * EPS < near < 1e-12
-        if abs(claimed) * reach < (1e-13 if only_rounding else min(1e-13, 1e-6 * near)):
-            error = max(slope.error, abs(claimed))
-            return replace(slope, error=error, doubt=max(slope.doubt, SAFETY * error))
+    if _as_good_as_zero(line, slope, claimed, near):
+        error = max(slope.error, abs(claimed))
+        return replace(slope, error=error, doubt=max(slope.doubt, SAFETY * error))
 
     # If f leaps about from one float to the next, as sin(1e15·x) does, nothing can be measured.
     wild = change[:8].max() > max(1e-3 * near, 1e9 * line.rounding())
     steady = any(fit.error < 1e-3 * abs(fit.value) or fit.value == 0 for fit in (left, right))
     return replace(slope, error=np.inf, doubt=np.inf) if wild and not steady else slope
+
+
+def _as_good_as_zero(line: Line, slope: Slope, claimed: float, near: float) -> bool:
+    """Whether no slope shows, and the claim is no larger than the rounding of numbers near 1.
+
+    A value near 0 may be all that is left of such numbers, as in log(1 + exp(−100)).
+    """
+    rise = abs(claimed) * max(line.size, 1.0)
+    if line.rounding() >= EPS or rise >= 1e-13:
+        return False
+    if near == 0 or 1e-3 * EPS < near < 1e-12:  # f may be all rounding, as is sum(softmax(x)) − 1
+        return abs(slope.value) <= SAFETY * slope.error
+    return rise < 1e-6 * near and abs(slope.value) <= 1000 * slope.error
 
 
 def _snap(step: float, size: float) -> float:
@@ -182,7 +193,16 @@ def _combine(left: _Fit, right: _Fit, central: _Fit, size: float, near: float) -
             doubt = max(doubt, 2 * (apart + fit.error))
     if shows and near:  # rounding inside f also shifts the point, and may tilt all steps alike
         doubt += steep * min(1e-5, EPS * size / step + 100 * error * step / near)
-    return Slope(low, high, error, doubt, nearby=near / reach)
+    return Slope(low, high, error, doubt, step, nearby=near / reach)
+
+
+def _stair(line: Line, left: _Fit, right: _Fit, noise: float, span: float) -> float:
+    """The height of jumps that could be rounding, or 0: tiny ones, or close ones on both sides."""
+    sides = [(side, fit) for side, fit in ((1, right), (-1, left)) if fit.error < np.inf]
+    jumps = [max(_jump(line, side, fit, noise, way) for way in (1, -1)) for side, fit in sides]
+    if all(jumps) and all(fit.trouble < max(1.0, 1e-4 * line.size) for _, fit in sides):
+        return min(jumps, default=0.0)
+    return min((jump for jump in jumps if 0 < jump <= TINY * span), default=0.0)
 
 
 def _first_change(line: Line, end: float) -> float:
@@ -197,7 +217,7 @@ def _first_change(line: Line, end: float) -> float:
 def _jump(line: Line, side: int, fit: _Fit, noise: float, way: int) -> float:
     """The height of a jump up (or, if `way` is −1, down) that may have ended a walk, or 0.
 
-    Zoom in on the roughest piece, again and again. Curves and kinks flatten out; a jump stays.
+    Zoom in on the roughest piece, again and again. Curves and cusps flatten out; a jump stays.
     """
     if not fit.trouble:
         return 0.0
@@ -212,7 +232,7 @@ def _jump(line: Line, side: int, fit: _Fit, noise: float, way: int) -> float:
             return 0.0
         heights.append(float(rough[worst]))
         start, end = points[worst], points[worst + 1]
-    return heights[-1] if heights[-1] > 0.3 * heights[-2] else 0.0
+    return heights[-1] if heights[-1] > 0.2 * heights[-3] else 0.0
 
 
 # Subtracts from 16 equally spaced values the parabola that fits them best.

@@ -33,4 +33,4 @@ __all__ = [
     "programs",
     "shapes",
     "tensors",
-]  # fmt: skip
+]

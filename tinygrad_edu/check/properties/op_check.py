@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from hypothesis import HealthCheck, Phase, assume, given, settings
+from hypothesis.errors import Unsatisfiable
 
 from ...core.tensor import Tensor
 from ...ops import Op
@@ -27,7 +28,8 @@ def check_op(
     __tracebackhide__ = True
     if not any(op.vjps or ()):
         raise ValueError(f"{op.name} has no rule to check")
-    passed = []
+    passed: list[Call] = []
+    skipped: list[Report] = []
 
     @settings(
         max_examples=examples,
@@ -43,8 +45,10 @@ def check_op(
         assume(op.kink is None or np.all(op.kink(*call.inputs, **call.params) != 0))
         with np.errstate(all="ignore"):
             report = _check_call(op, call, order)
-        # A jump or rounding says nothing about the op. Any other doubt does.
-        assume(report.verdict != "inconclusive" or report.worst is None)
+        # A jump or rounding in a few examples says nothing about the op. Any other doubt does.
+        if report.verdict == "inconclusive" and report.worst:
+            skipped.append(report)
+            return
         if not report:
             example = call_source(op.name, [source(x) for x in call.inputs], call.params)
             notes = (*report.diagnosis, f"Smallest example: {example}")
@@ -53,9 +57,13 @@ def check_op(
 
     try:
         test()
-        report = Report("right", f"{op.name} passed on {len(passed)} examples, to order {order}")
     except CheckFailed as failure:
-        report = failure.report
+        return deliver(failure.report, raise_on_failure)
+    except Unsatisfiable:
+        raise ValueError(f"the `kink` of {op.name} is zero on every example") from None
+    report = Report("right", f"{op.name} passed on {len(passed)} examples, to order {order}")
+    if len(skipped) > len(passed):
+        report = skipped[0]
     return deliver(report, raise_on_failure)
 
 

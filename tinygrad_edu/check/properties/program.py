@@ -142,9 +142,8 @@ class _Writer:
                 arguments.append(self.variable(domain_of(op, i), slot))
         if op.name in OPERATORS:
             return f" {OPERATORS[op.name]} ".join(arguments)
-        public = (
-            hasattr(self.namespace["tg"], op.name) and op.name != "concatenate"
-        )  # which takes a list
+        # tg.concatenate takes a list, unlike its op.
+        public = hasattr(self.namespace["tg"], op.name) and op.name != "concatenate"
         return call_source(f"tg.{op.name}" if public else f"TABLE[{op.name!r}]", arguments, params)
 
     def composite(self, template: str) -> str:
