@@ -17,9 +17,8 @@ from models.tutorials import admissions, applicants, infection, overfitting
 def run_command(args: argparse.Namespace) -> None:
     if args.data and args.name not in (None, "admissions"):
         raise InputError("--data is for admissions. For any other table, use `tinygrad-edu fit`.")
-    real = (
-        applicants.read(args.data, args.encoding) if args.data else None
-    )  # a bad file fails first
+    # Read it now, so that a bad file fails before any training.
+    real = applicants.read(args.data, args.encoding) if args.data else None
     tutorials: dict[str, Callable[[Path], None]] = {
         "infection": infection.run,
         "overfitting": overfitting.run,

@@ -10,10 +10,11 @@ from tinygrad_edu.jit import jit
 
 Batch = tuple[Tensor, Tensor]
 
-# What the Numba back end roughly costs and saves against the NumPy one, in seconds.
-COMPILE_SECONDS = 2.0
-SAVING_PER_STEP = 20e-6  # Python's overhead
-SAVING_PER_VALUE = 2e-9  # for each row and unit, by fusing the elementwise work
+# What the Numba back end costs and saves against the NumPy one, in seconds. Measured on six of
+# these networks, from 35 rows and no hidden layer to 1,024 rows and 256 hidden units.
+COMPILE_SECONDS = 0.7  # 0.3 to 1.1, with nothing cached
+SAVING_PER_STEP = 18e-6  # Python's overhead
+SAVING_PER_VALUE = 9e-9  # 7e-9 to 12e-9 for each row and unit, by fusing the elementwise work
 
 
 def train(
@@ -21,11 +22,13 @@ def train(
     optimizer: optim.Optimizer,
     batches: Sequence[Batch],
     pauses: Sequence[int],
+    runs: int = 1,
 ) -> Iterator[int]:
     """Minimise `loss_of(x, y)`, taking the batches in turn.
 
     It yields each step count in `pauses` on reaching it, and stops at the last. During a pause
-    the caller may measure the model or change `optimizer.lr`.
+    the caller may measure the model or change `optimizer.lr`. `runs` is how many calls with the
+    same shapes the job makes: they share the cost of compiling.
     """
 
     def step(x: Tensor, y: Tensor) -> Tensor:
@@ -35,7 +38,7 @@ def train(
         optimizer.step()
         return loss
 
-    compiled = jit(step, backend=choose_backend(optimizer, batches, pauses[-1]))
+    compiled = jit(step, backend=choose_backend(optimizer, batches, runs * pauses[-1]))
     # With the gradients already there, the first step is like the rest, and one trace serves all.
     loss_of(*batches[0]).backward()
     with progress(pauses[-1], "training", "step") as advance:
@@ -52,7 +55,7 @@ def train(
 def choose_backend(optimizer: optim.Optimizer, batches: Sequence[Batch], steps: int) -> str:
     """Numba, if it is installed and should win back the time that it takes to compile.
 
-    The estimate comes from sizes and not from a clock, so that every run rounds in the same way.
+    The estimate comes from sizes, not from a clock or the cache, so that every run rounds alike.
     """
     units = sum(p.shape[-1] for p in optimizer.params if p.ndim == 2)  # the layers' widths
     values = len(batches[0][0]) * max(units, 1)

@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import os
+import re
 import uuid
 import zipfile
 from dataclasses import asdict, dataclass
@@ -27,7 +28,7 @@ FORMAT = 1
 class Prediction:
     classes: list[str]
     probabilities: Array  # (rows, classes), in the file's order
-    notes: list[str]  # on missing values and unseen categories
+    notes: list[str]  # on missing values, unseen categories and blank rows
 
     @property
     def labels(self) -> list[str]:
@@ -35,7 +36,7 @@ class Prediction:
 
     def write_csv(self, file: TextIO) -> None:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["predicted", *(f"p({label})" for label in self.classes)])
+        writer.writerow(["predicted", *(defuse(f"p({label})") for label in self.classes)])
         inert = {label: defuse(label) for label in self.classes}
         for label, row in zip(self.labels, self.probabilities, strict=True):
             writer.writerow([inert[label], *(f"{p:.6g}" for p in row.tolist())])
@@ -43,6 +44,7 @@ class Prediction:
 
 def defuse(label: str) -> str:
     """Put an apostrophe before a label that a spreadsheet would run as a formula."""
+    label = re.sub(r';(?=[\s"]*[-=+@])', ";'", label)  # in some countries, ; starts a new cell
     is_formula = label.lstrip().startswith(tuple("=+-@")) and not math.isfinite(to_number(label))
     return f"'{label}" if is_formula else label
 
@@ -57,8 +59,14 @@ class Classifier:
     def predict(self, path: str | Path, encoding: str = "utf-8") -> Prediction:
         """Classify each row of a CSV file, finding the columns by name."""
         table = read_table(path, encoding)
+        table.check_last_row()  # in fit, the target gives such a row away
         log_p = self.network.log_probabilities(encode(self.features, table))
-        return Prediction(self.classes, np.exp(log_p), describe_gaps(self.features, table))
+        notes = describe_gaps(self.features, table)
+        if gaps := [line for line in table.blank_lines if table.lines[0] < line < table.lines[-1]]:
+            notes.append(
+                f"Blank rows, which get no prediction: {len(gaps):,}, first on line {gaps[0]}"
+            )
+        return Prediction(self.classes, np.exp(log_p), notes)
 
     def save(self, path: str | Path) -> None:
         """Write an .npz file of the weights and a JSON header: wholly, or not at all."""

@@ -3,9 +3,11 @@
 import math
 import re
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -13,11 +15,13 @@ from models.console import InputError, shorten
 from models.metrics import Array
 
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null"}
+BREAK = "\r"  # comes between cells. None holds it, since every line ending is read as \n.
 TRUTH = {"no": "0", "false": "0", "yes": "1", "true": "1"}
 SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|##+)")
 # A number dressed for display: 1,234.5 or 1 234 or 3,61 or $12 or 45% or (7).
 DIGITS = r"(\d{1,3}([,.'’\s]\d{2,3})*[,.'’\s]\d{3}|\d+)([.,]\d+)?([eE][-+]?\d+)?"
 FORMATTED_NUMBER = re.compile(rf"[-+(]?[$€£¥₩₹]?\s?-?{DIGITS}\s?[%$€£¥₩₹]?[-)]?")
+POINT_GROUPED = re.compile(r"\s*-?[1-9]\d{0,2}\.\d{3}\s*")
 
 
 def to_number(cell: str) -> float:
@@ -41,39 +45,53 @@ def label_order(label: str) -> tuple[float, str, str]:
     return math.inf if math.isnan(value) else value, label.casefold(), label
 
 
+def look_up(function: Callable[[str], float], cells: list[str], dtype: type) -> Array:
+    """Apply `function` to every cell, stripped of spaces, by calling it on the distinct ones."""
+    results = {cell: function(cell.strip()) for cell in set(cells)}
+    return np.fromiter(map(results.__getitem__, cells), dtype, len(cells))
+
+
 @dataclass
 class Column:
     name: str
-    cells: Array
+    text: str  # all of the cells: one long string takes far less memory than a million short ones
     lines: Array
+
+    def cells(self, count: int | None = None) -> list[str]:
+        """The first `count` cells, or all of them. They may have spaces around them."""
+        return self.text.split(BREAK, count or -1)[:count]
 
     @cached_property
     def values(self) -> Array:
         """Each cell as a number, or NaN where it is missing or is text."""
-        cells = self.cells.tolist()
-        if "_" not in "".join(cells):
-            with suppress(ValueError):
-                return np.array(cells, float)  # quick, where every cell is a number
-        value = {cell: to_number(cell) for cell in set(cells)}
-        return np.array([value[cell] for cell in cells])
+        cells = self.cells()
+        if "_" not in self.text:
+            # Quick, where every cell is a number, or is one of the usual spellings of none.
+            for attempt in cells, map({"": "nan", "NA": "nan"}.get, cells, cells):
+                with suppress(ValueError):
+                    return np.fromiter(attempt, float, len(cells))
+        return look_up(to_number, cells, float)
 
     @cached_property
     def missing(self) -> Array:
         missing = np.isnan(self.values)
-        missing[missing] = [cell.lower() in MISSING for cell in self.cells[missing].tolist()]
+        if missing.any():
+            words = list(compress(self.cells(), missing.tolist()))
+            missing[missing] = look_up(lambda cell: cell.lower() in MISSING, words, bool)
         return missing
 
     @cached_property
     def labels(self) -> tuple[list[str], Array]:
         """The distinct labels in order, and each row's place among them (−1 where missing)."""
-        cells = self.cells.tolist()
-        spelling = {cell: to_label(cell) for cell in set(cells) if cell.lower() not in MISSING}
+        cells = self.cells()
+        distinct = map(str.strip, set(cells))
+        spelling = {cell: to_label(cell) for cell in distinct if cell.lower() not in MISSING}
         usual: dict[str, str] = {}
         for cell in sorted((cell for cell in spelling if cell.lower() in TRUTH), reverse=True):
             spelling[cell] = usual.setdefault(cell.lower(), cell)  # Yes and YES are one label
         labels = sorted(set(spelling.values()), key=label_order)
         place = {label: index for index, label in enumerate(labels)}
-        return labels, np.array([place.get(spelling.get(cell, ""), -1) for cell in cells])
+        return labels, look_up(lambda cell: place.get(spelling.get(cell, ""), -1), cells, int)
 
     def is_numeric(self, rows: Array) -> bool:
         """Whether these rows are meant as numbers, even if some are mistyped or formatted."""
@@ -88,11 +106,11 @@ class Column:
         # Most cells, or most distinct values: one word may fill much of a column of numbers.
         return bool(counts[numeric].sum() > len(rows) / 2 or numeric[counts > 0].mean() > 0.5)
 
-    def numbers(self, advice: str = "") -> Array:
+    def numbers(self, advice: str = "", typical: float = 0) -> Array:
         """The values, with NaN only where they are missing. Anything else is an error."""
         faulty = np.flatnonzero(~np.isfinite(self.values) & ~self.missing)
         if len(faulty) == 0:
-            self.check_points()
+            self.check_points(typical)
             return self.values
         if len(faulty) == np.sum(~self.missing):
             labels, codes = self.labels
@@ -102,7 +120,7 @@ class Column:
         row = faulty[0]
         if np.isinf(self.values[row]):
             cause = "is infinite. Correct it, or leave it blank."
-        elif FORMATTED_NUMBER.fullmatch(self.cells[row]):
+        elif FORMATTED_NUMBER.fullmatch(self.cells()[row].strip()):
             cause = (
                 "has a decimal comma, a thousands separator or a symbol. "
                 "Save plain numbers, like 1234.5."
@@ -112,18 +130,25 @@ class Column:
             cause += " If this is a row of units or headings, delete it." if row == 0 else ""
         raise self.error(row, f"{cause} {advice}".strip())
 
-    def check_points(self) -> None:
-        """Refuse a column like 950, 1.200, 12.500, whose points seem to separate thousands."""
-        whole = self.values == np.round(self.values)
-        if np.any(np.abs(self.values) >= 1000) or not np.any(np.abs(self.values[whole]) >= 100):
+    def check_points(self, typical: float) -> None:
+        """Refuse points that seem to separate thousands.
+
+        The sign of them is a column like 950, 1.200, 12.500, or 1.200 where 1500 is `typical`.
+        """
+        size = np.abs(self.values)
+        has_hundreds = np.any(size[size == size.round()] >= 100)
+        expects_thousands = abs(typical) >= 1000
+        if np.any(size >= 1000) or not (has_hundreds or expects_thousands):
             return
-        pointed = np.strings.find(self.cells, ".") >= 0
-        grouped = re.compile(r"-?[1-9]\d{0,2}\.\d{3}").fullmatch
-        if pointed.any() and (whole & ~pointed).any() and all(map(grouped, self.cells[pointed])):
+        cells = self.cells()
+        pointed = np.array(["." in cell for cell in cells])
+        is_mixed = np.any(~pointed & ~self.missing)
+        grouped = map(POINT_GROUPED.fullmatch, compress(cells, pointed))
+        if pointed.any() and (is_mixed or expects_thousands) and all(grouped):
             raise self.error(
                 int(pointed.argmax()),
                 "may have a point as its thousands separator. Remove the points or, "
-                "if they are decimal points, write one in every number of the column.",
+                "if they are decimal points, add a 0 to the end of this number.",
             )
 
     def check_labels(self, keep_case: bool) -> None:
@@ -145,5 +170,5 @@ class Column:
             raise self.error(int(np.argmax(codes == code)), cause)
 
     def error(self, row: int, cause: str) -> InputError:
-        cell = shorten(self.cells[row])
+        cell = shorten(self.cells()[row].strip())
         return InputError(f"line {self.lines[row]}, column {self.name!r}: {cell!r} {cause}")

@@ -11,7 +11,16 @@ from models.metrics import Array
 from models.tabular.column import TRUTH, Column
 from models.tabular.reader import MAX_CELLS, Table
 
-ID_NAME = re.compile(r"(?i:(\b|_)(id|no|number|key|index|code))\.?$|[a-z]I[dD]$|번호$")
+ID_NAME = re.compile(
+    r"(?i:(\b|_)(id|no|number|key|index|code|phone))\.?$|[a-z]I[dD]$|번호$"
+    r"|^Unnamed: 0|^\.\.\.1$"  # what pandas and R call an index that they have read back
+)
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE = re.compile(
+    r"(\d{4}[-/.년] ?\d\d?[-/.월] ?\d\d?[.일]?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?,? \d{{4}})([ T].*\d:\d\d.*)?",
+    re.IGNORECASE,
+)
 OVERRIDE = "If the column does not hold numbers, name it in --categorical or --drop."
 
 
@@ -34,7 +43,7 @@ class Numeric:
 
     def encode(self, column: Column) -> Array:
         with np.errstate(over="ignore"):
-            standard = column.numbers() / self.scale - self.mean / self.scale
+            standard = column.numbers(typical=self.mean) / self.scale - self.mean / self.scale
         # Any model is saturated long before ±1e9, and what lies beyond might overflow in it.
         return np.where(column.missing, 0, standard.clip(-1e9, 1e9))[:, None]
 
@@ -95,6 +104,9 @@ def learn_feature(column: Column, rows: Array, kind: str | None) -> Feature | st
 
     labels, codes = column.labels
     seen, counts = np.unique(codes[rows], return_counts=True)
+    # As categories, dates would be learned by heart, and every later one would be unseen.
+    if kind is None and all(DATE.fullmatch(labels[code]) for code in seen):
+        return "date"
     if kind is None and len(seen) > max(2, len(rows) / 2):
         return "identifier or free text"
     column.check_labels(keep_case=kind is not None)
@@ -111,7 +123,7 @@ def is_identifier(column: Column, values: Array) -> bool:
     distinct = len(np.unique(values))
     if ID_NAME.search(column.name):
         return distinct > len(values) / 2
-    return distinct == len(values) >= 10 and values.max() < values.min() + len(column.cells)
+    return distinct == len(values) >= 10 and values.max() < values.min() + len(column.lines)
 
 
 def encode(features: Sequence[Feature], table: Table) -> Array:

@@ -89,7 +89,7 @@ def fit(
 
     def run_trial(training: Array, held_out: Array) -> Trial:
         features, notes = learn_features(table, outcome, kinds, training)
-        problem = Problem(encode(features, table), y, len(classes), hidden, seed)
+        problem = Problem(encode(features, table), y, len(classes), hidden, seed, folds or 1)
         penalty = problem.choose_penalty(training)
         samples = training[:CURVE_ROWS], held_out[:CURVE_ROWS]
         curve = []

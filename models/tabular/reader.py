@@ -15,12 +15,14 @@ import numpy as np
 
 from models.console import InputError, listing, progress
 from models.metrics import Array
-from models.tabular.column import Column
+from models.tabular.column import BREAK, Column, to_number
 
 MAX_BYTES = 10**9
 MAX_CELLS = 10**8  # in the file, and again once it is encoded
-CELLS_PER_CHUNK = 20_000  # only this many are Python strings at any one time
+CELLS_PER_CHUNK = 4_000  # only this many are Python strings at any one time
 HEADER_RULE = "The first line must name the columns: delete any title or other rows above it."
+TOTALS_RULE = "looks like a row of totals. Delete it or, if it is data, move it up from the end."
+TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|합계|총계|평균):?")
 
 Record = tuple[int, list[str]]  # a row's line number and its cells
 
@@ -34,6 +36,7 @@ def name_key(name: str) -> str:
 class Table:
     columns: dict[str, Column]  # by name_key
     lines: Array  # the line of the file on which each row starts
+    blank_lines: list[int]
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -42,13 +45,31 @@ class Table:
         key = name_key(name)
         if key in self.columns:
             return self.columns[key]
-        if any(key == name_key(cell) for c in self.columns.values() for cell in c.cells[:20]):
+        if any(key == name_key(cell) for c in self.columns.values() for cell in c.cells(20)):
             advice = HEADER_RULE
         elif nearest := difflib.get_close_matches(key, self.columns, n=1):
             advice = f"Did you mean {self.columns[nearest[0]].name!r}?"
         else:
             advice = f"The columns are {listing([repr(c.name) for c in self.columns.values()])}."
         raise InputError(f"there is no column {name!r}. {advice}")
+
+    def check_last_row(self) -> None:
+        """Refuse a row of totals: one that says so, or whose numbers are all sums of the rest."""
+        sums = []
+        for column in self.columns.values():
+            last = column.text.rpartition(BREAK)[2].strip()
+            if TOTAL.fullmatch(last) and len(self) > 2 and column.text.count(last) == 1:
+                raise column.error(len(self) - 1, TOTALS_RULE)
+            if np.isfinite(to_number(last)):
+                others, total = (
+                    np.nan_to_num(column.values[:-1], posinf=0, neginf=0),
+                    column.values[-1],
+                )
+                # Among few rows, or numbers that cancel, a match could be chance.
+                is_large = np.count_nonzero(others) >= 5 and abs(total) > 2 * abs(others).max()
+                sums.append(is_large and np.isclose((others / total).sum(), 1, rtol=1e-6))
+        if sums and all(sums):
+            raise InputError(f"line {self.lines[-1]} {TOTALS_RULE}")
 
 
 def read_table(path: str | Path, encoding: str = "utf-8") -> Table:
@@ -76,7 +97,8 @@ def parse(text: io.TextIOWrapper) -> Table:
     sample = list(islice(filter(str.strip, text), 50))
     separator = find_separator(sample)
     text.seek(0)
-    records = read_records(text, separator)
+    blank_lines: list[int] = []
+    records = read_records(text, separator, blank_lines)
     start = list(islice(records, 50))
     if len(start) < 2:
         raise InputError("the file has a header but no rows." if start else "the file is empty.")
@@ -91,21 +113,20 @@ def parse(text: io.TextIOWrapper) -> Table:
         )
 
     records = even_rows(chain(start[1:], records), start[0], start[1], len(names))
-    lines = np.empty(line_count, int)
-    columns = [np.empty(line_count, np.dtypes.StringDType()) for _ in names]
-    count = 0
+    lines: list[int] = []
+    pieces: list[list[str]] = [[] for _ in names]  # for each column, one string from each chunk
     with progress(line_count, "reading", "line") as advance:
         while chunk := list(islice(records, max(100, CELLS_PER_CHUNK // len(names)))):
-            place = slice(count, count + len(chunk))
-            lines[place], rows = zip(*chunk, strict=True)
-            for stored, cells in zip(columns, zip(*rows, strict=True), strict=True):
-                stored[place] = [*map(str.strip, cells)]
-            count += len(chunk)
+            numbers, rows = zip(*chunk, strict=True)
+            lines += numbers
+            for stored, cells in zip(pieces, zip(*rows, strict=True), strict=True):
+                stored.append(BREAK.join(cells))
             advance(len(chunk))
 
-    table = Table({}, lines[:count])
+    table = Table({}, np.array(lines), blank_lines)
     for position, name in enumerate(names):
-        column = Column(name, columns[position][:count], table.lines)
+        column = Column(name, BREAK.join(pieces[position]), table.lines)
+        pieces[position].clear()
         if name:
             table.columns[name_key(name)] = column
         elif position > 0 and not column.missing.all():  # an unnamed first column is an index
@@ -123,8 +144,8 @@ def find_separator(lines: list[str]) -> str:
     return max(",;\t", key=evidence)
 
 
-def read_records(text: io.TextIOWrapper, separator: str) -> Iterator[Record]:
-    """Yield the rows that are not blank."""
+def read_records(text: io.TextIOWrapper, separator: str, blank: list[int]) -> Iterator[Record]:
+    """Yield the rows that are not blank, and add the others' line numbers to `blank`."""
     # Strict parsing stops a stray quote from swallowing rows, but allows no space after a quote.
     padding = re.compile(f'" +(?={separator}|$)')
     lines = (padding.sub('"', line) if '" ' in line else line for line in text)
@@ -134,6 +155,8 @@ def read_records(text: io.TextIOWrapper, separator: str) -> Iterator[Record]:
         for cells in reader:
             if any(map(str.strip, cells)):
                 yield line, cells
+            else:
+                blank.append(line)
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"line {line}: a quote is unclosed or out of place ({error}).") from None
@@ -172,6 +195,9 @@ def even_rows(
     """Yield rows of exactly `width` cells: drop trailing separators, and refuse a ragged row."""
     expected = max(width, min(len(header[1]), len(first[1])))  # counting a trailing separator
     for line, cells in records:
+        if len(cells) == width == expected:
+            yield line, cells
+            continue
         if len(cells) > width and any(map(str.strip, cells[width:])):
             advice = "Put quotes around a value with a separator in it, such as a decimal comma."
             if line < header[0] + 20:

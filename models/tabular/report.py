@@ -56,12 +56,18 @@ def save_figures(result: Fit, out: Path) -> None:
 
 
 def plot_learning_curves(result: Fit, path: Path) -> None:
-    steps, training, held_out = np.mean([trial.curve for trial in result.trials], axis=0).T
     with figure(path) as axes:
-        axes.plot(steps, training, label="training rows")
-        axes.plot(steps, held_out, "--", label="held-out rows")
+        for fold, trial in enumerate(
+            result.trials
+        ):  # their lengths may differ, so none is averaged
+            steps, training, held_out = trial.curve.T
+            axes.plot(steps, training, color=COLOURS[0], label=None if fold else "training rows")
+            axes.plot(
+                steps, held_out, "--", color=COLOURS[1], label=None if fold else "held-out rows"
+            )
         axes.axhline(result.baseline.log_loss, color="grey", linestyle=":", label="class prior")
-        axes.set(xlabel="step", ylabel="log-loss", title="Learning curves")
+        title = "Learning curves" + (", for each fold" if len(result.trials) > 1 else "")
+        axes.set(xlabel="step", ylabel="log-loss", title=title)
         axes.legend()
 
 

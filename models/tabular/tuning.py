@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from models.training import train
 from tinygrad_edu import Tensor, optim
 
 # A penalty multiplies ½‖w‖² beside the summed loss: it is scikit-learn's 1 / C.
-PENALTIES = (1e-6, 1e-5, 1e-4, 0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
+PENALTIES = [10.0**power for power in range(-16, 4)]
 BATCH_ROWS = 1024
 MIN_EPOCHS = 5
 STAGES = 20  # the learning rate falls from one stage to the next
 MAX_WHITENED = 500  # inputs; the cost of whitening grows with their cube
-VALIDATION_ROWS = 300  # enough to compare two penalties
+VALIDATION_ROWS = 100  # so many outside the largest class are enough to compare two penalties
+MIN_EVIDENCE = 2.0  # the summed validation loss that a weaker penalty must save
 
 
 def stratified_folds(y: Array, folds: int, seed: int) -> Iterator[tuple[Array, Array]]:
@@ -29,13 +31,24 @@ def stratified_folds(y: Array, folds: int, seed: int) -> Iterator[tuple[Array, A
         yield shuffled[fold != k], shuffled[fold == k]
 
 
-def principal_axes(x: Array, parts: list[Array]) -> tuple[Array, Array]:
-    """The directions in which these rows of `x` are uncorrelated, and the variance along each."""
-    rows = sum(map(len, parts))
+def principal_axes(x: Array, parts: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The weighted mean of these rows, their uncorrelated directions, and the variance in each."""
+    shares = weights / weights.sum()
+    centre = np.bincount(parts.ravel(), shares.ravel(), len(x)) @ x
+    spread = ((x[p] - centre) * np.sqrt(s)[:, None] for p, s in zip(parts, shares, strict=True))
     if x.shape[1] > MAX_WHITENED:  # keep the columns as they are: a dot product with 1
-        return np.array(1.0), np.sum([np.square(x[p]).sum(axis=0) for p in parts], axis=0) / rows
-    variances, axes = np.linalg.eigh(sum(x[part].T @ x[part] for part in parts) / rows)
-    return axes, variances.clip(min=0)
+        return centre, np.array(1.0), np.sum([np.square(d).sum(axis=0) for d in spread], axis=0)
+    variances, axes = np.linalg.eigh(sum(d.T @ d for d in spread))
+    return centre, axes, variances.clip(min=0)
+
+
+def narrowest_spread(x: Array) -> float:
+    """How far values typically lie from the median, in the column where that is least.
+
+    It is near 1 for standardised columns, unless a few huge values squash the rest together.
+    """
+    gaps = np.abs(x - np.median(x, axis=0))
+    return float(min([1.0, *(np.median(gap[gap > 0]) for gap in gaps.T if gap.any())]))
 
 
 @dataclass
@@ -47,38 +60,70 @@ class Problem:
     classes: int
     hidden: int
     seed: int
+    folds: int = 1  # how many problems like this one the job has
 
     def stages(self, rows: Array, penalty: float) -> Iterator[tuple[int, Network]]:
-        """Train a new network on `rows`, yielding it with the step count after each stage."""
-        parts = np.array_split(rows, math.ceil(len(rows) / BATCH_ROWS))
+        """Train a new network on `rows`, yielding it with the step count after each stage.
+
+        Weights may have to grow huge under a weak penalty, so it is reached from 1 in rounds.
+        """
+        done, network = 0, None
+        for stop in [*(p for p in reversed(PENALTIES) if penalty < p <= 1), penalty]:
+            start, earlier = network, done
+            for steps, network in self.descend(rows, stop, start):
+                done = earlier + steps
+                yield done, network
+
+    def descend(
+        self, rows: Array, penalty: float, start: Network | None, runs: int = 1
+    ) -> Iterator[tuple[int, Network]]:
+        """One round of training, from `start` or afresh. `runs` rounds of this size are planned."""
+        count = math.ceil(len(rows) / BATCH_ROWS)
+        parts = np.resize(rows, (count, math.ceil(len(rows) / count)))  # one shape to compile
         shrinkage = penalty / len(rows)
-        # Adam crawls where columns are nearly alike. So it trains a twin of the network on
-        # whitened inputs, whose first weights u stand for the real ones, axes @ (stretch * u).
-        axes, variances = principal_axes(self.x, parts)
-        stretch = (variances[:, None] + 4 * shrinkage) ** -0.5  # the loss curves by variance / 4
+
+        # Adam crawls where columns are nearly alike, or where the rows still in doubt lie close
+        # together, as in a skewed column. So it trains a twin of the network on inputs that are
+        # whitened for those rows. Its first weights u stand for axes @ (stretch * u).
+        doubt = np.full(parts.shape, 0.25)  # p·(1 − p): how much each row's loss curves
+        if start:
+            p = np.exp(start.log_probabilities(self.x)[parts])
+            doubt = (p * (1 - p)).sum(axis=-1) / 2 + 1e-30
+        centre, axes, variances = principal_axes(self.x, parts, doubt)
+        stretch = (variances[:, None] + shrinkage / doubt.mean()) ** -0.5
         network, twin = (Network(len(stretch), self.hidden, self.classes, self.seed) for _ in "12")
-        first = "hidden.weight" if self.hidden else "output.weight"
-        u = dict(twin.named_parameters())[first]
-        batches = [twin.batch(self.x[part].dot(axes) * stretch.T, self.y[part]) for part in parts]
-        # Start near the baseline: a rare class's bias would otherwise have far to travel.
-        prior = log_prior(self.y[rows], self.classes)
-        bias = np.diff(prior) if self.classes == 2 else prior
-        twin.load_state_dict(twin.state_dict() | {"output.bias": bias})
+        batches = [twin.batch((self.x[p] - centre).dot(axes) * stretch.T, self.y[p]) for p in parts]
+        first = "hidden" if self.hidden else "output"
+        weight, bias = f"{first}.weight", f"{first}.bias"
+        u = dict(twin.named_parameters())[weight]
+        if start:
+            state = start.state_dict()
+            state[bias] = state[bias] + centre @ state[weight]
+            state[weight] = np.dot(axes.T, state[weight]) / stretch
+            state[weight] += 0.1 * u.numpy()  # revives units that the last penalty flattened
+        else:  # near the baseline: a rare class's bias would otherwise have far to travel
+            prior, state = log_prior(self.y[rows], self.classes), twin.state_dict()
+            state["output.bias"] = np.diff(prior) if self.classes == 2 else prior
+        twin.load_state_dict(state)
+        strength = Tensor(shrinkage / 2)  # not a constant, so that rounds share compiled code
 
         def loss_of(x: Tensor, y: Tensor) -> Tensor:
             squares: Tensor = (u * stretch).square().sum()  # turning by `axes` keeps lengths
             if self.hidden:
                 squares += twin.output.weight.square().sum()
-            return twin.loss(x, y) + shrinkage / 2 * squares
+            return twin.loss(x, y) + strength * squares
 
-        # Under a weak penalty, a logistic model's weights may have to grow large.
-        rate = 0.1 if self.hidden else 0.2 / math.sqrt(min(penalty, 1))
+        rate = 0.1 if self.hidden else 0.2
         optimizer = optim.Adam(twin.parameters(), lr=rate, betas=(0.9, 0.99))
         steps = max(300 if self.hidden else 200, MIN_EPOCHS * len(batches))
         pauses = [steps * stage // STAGES for stage in range(1, STAGES + 1)]
-        for done in train(loss_of, optimizer, batches, pauses):
+        runs *= math.ceil(self.folds / 2)  # the folds come in two sizes
+        for done in chain([] if start else [0], train(loss_of, optimizer, batches, pauses, runs)):
             optimizer.lr = rate * (1 + math.cos(math.pi * done / steps)) / 2
-            network.load_state_dict(twin.state_dict() | {first: np.dot(axes, stretch * u.numpy())})
+            state = twin.state_dict()
+            state[weight] = np.dot(axes, stretch * state[weight])
+            state[bias] = state[bias] - centre @ state[weight]
+            network.load_state_dict(state)
             yield done, network
 
     def losses(self, network: Network, rows: Array) -> Array:
@@ -87,12 +132,17 @@ class Problem:
     def choose_penalty(self, rows: Array) -> float:
         """Move each way from the usual best, while the loss on unseen rows clearly falls."""
         splits = list(stratified_folds(self.y[rows], 3, self.seed))
-        splits = splits[: math.ceil(VALIDATION_ROWS / len(splits[0][1]))]
+        minority = len(rows) - np.bincount(self.y[rows]).max()
+        splits = splits[: math.ceil(3 * VALIDATION_ROWS / max(minority, 1))]
+        networks: dict[int, Network] = {}  # the last one trained on each split
 
         def validation_losses(penalty: float) -> Array:
             losses = []
-            for inner, unseen in splits:
-                *_, (_, network) = self.stages(rows[inner], penalty)
+            for k, (inner, unseen) in enumerate(splits):
+                start = networks[k] if penalty < 1 else None
+                *_, (_, network) = self.descend(rows[inner], penalty, start, runs=3)
+                if penalty <= 1:
+                    networks[k] = network
                 losses.append(self.losses(network, rows[unseen]))
             return np.concatenate(losses)
 
@@ -100,12 +150,15 @@ class Problem:
         lowest = validation_losses(best)
         stronger = [penalty for penalty in PENALTIES if penalty > best]
         weaker = [penalty for penalty in reversed(PENALTIES) if penalty < best]
+        # Until the penalty is below spread², it flattens a squashed column, and on few rows even
+        # 1 may flatten a network. So the search looks beyond those, even if nothing has improved.
+        spread = narrowest_spread(self.x[rows[:BATCH_ROWS]])
         # A weaker penalty needs more evidence, since overfitting does the greater harm.
-        for direction, standard_errors in (stronger, 0.5), (weaker, 1.0):
+        for direction, standard_errors, margin in (stronger, 0.5, 0), (weaker, 1.0, MIN_EVIDENCE):
             for penalty in direction:
                 losses = validation_losses(penalty)
-                if improves(lowest, losses, standard_errors):
+                if improves(lowest - margin / len(losses), losses, standard_errors):
                     best, lowest = penalty, losses
-                elif penalty != 1:  # on few rows, even 1 may flatten a network: look beyond it
+                elif not spread**2 <= penalty <= 1:
                     break
         return best

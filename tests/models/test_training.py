@@ -36,7 +36,15 @@ def test_the_compiled_loop_equals_a_plain_one(monkeypatch, tmp_path, backend, co
 def test_numba_is_chosen_only_for_a_long_job_and_only_if_installed(monkeypatch):
     _, optimizer, batches = prepare(1_000, hidden=512)
     monkeypatch.setattr(training, "find_spec", lambda name: True)
-    assert choose_backend(optimizer, batches, steps=300) == "numpy"
-    assert choose_backend(optimizer, batches, steps=4_000) == "numba"
+    assert choose_backend(optimizer, batches, steps=50) == "numpy"
+    assert choose_backend(optimizer, batches, steps=300) == "numba"
     monkeypatch.setattr(training, "find_spec", lambda name: None)
     assert choose_backend(optimizer, batches, steps=4_000) == "numpy"
+
+
+def test_runs_of_one_shape_share_the_cost_of_compiling(monkeypatch):
+    planned = []
+    monkeypatch.setattr(training, "choose_backend", lambda *a: planned.append(a[-1]) or "numpy")
+    network, optimizer, batches = prepare(6)
+    assert list(train(network.loss, optimizer, batches, [4], runs=3)) == [4]
+    assert planned == [12]

@@ -27,6 +27,19 @@ def test_a_missing_column_is_an_error(write):
         load(FORMAT_1).predict(write("age\n50\n"))
 
 
+@pytest.mark.parametrize("last", ["Total,40,", "합계,,", ",215,"])
+def test_a_row_of_totals_is_not_scored(write, last):
+    rows = "name,age,city\n" + "".join(f"n{age},{age},Oslo\n" for age in range(41, 46))
+    with pytest.raises(InputError, match=r"line 7.* row of totals"):
+        load(FORMAT_1).predict(write(rows + last))
+    assert len(load(FORMAT_1).predict(write(rows + "Totalina,216,")).labels) == 6
+
+
+def test_blank_rows_that_shift_the_output_are_reported(write):
+    notes = load(FORMAT_1).predict(write("age,city\n\n50,Oslo\n,\n9,Lima\n\n")).notes
+    assert notes == ["Blank rows, which get no prediction: 1, first on line 4"]
+
+
 def test_a_huge_value_still_gives_probabilities(write):
     prediction = load(FORMAT_1).predict(write("age,city\n1.7e308,Lima\n"))
     assert prediction.probabilities.sum() == pytest.approx(1)
@@ -92,3 +105,9 @@ def test_labels_cannot_run_as_formulas():
     header, *rows = csv.reader(io.StringIO(text.getvalue()))
     assert header == ["predicted", *(f"p({label})" for label in labels)]
     assert [row[0] for row in rows] == ["'=1+1", "'+A1", "'-A1", "'@SUM(A1)", "-1", 'a, "b"']
+
+
+def test_a_semicolon_cannot_start_a_formula():
+    text = io.StringIO()
+    Prediction(["a;=1+1", "a;b"], np.eye(2), []).write_csv(text)
+    assert text.getvalue() == "predicted,p(a;'=1+1),p(a;b)\na;'=1+1,1,0\na;b,0,1\n"

@@ -53,6 +53,10 @@ def test_every_spelling_of_a_flag_is_encoded_alike(learn):
         ("a", range(1001, 1021), "identifier"),
         ("user_id", [90, 17, 523], "identifier"),
         ("PassengerId", [90, 17, 523], "identifier"),
+        ("Unnamed: 0.1", [90, 17, 523], "identifier"),
+        ("phone", [5550190, 5550117, 5550523], "identifier"),
+        ("a", ["2024-01-31", "2024-02-01T09:30:00Z"] * 3, "date"),
+        ("a", ["1/31/24", "31.01.2024", "1 Feb 2024", "2024년 2월 1일"] * 3, "date"),
         ("a", ["Ann", "Bo", "Cy"], "identifier or free text"),
     ],
 )
@@ -62,6 +66,7 @@ def test_useless_columns_are_left_out_with_a_reason(learn, name, cells, reason):
 
 def test_quantities_that_all_differ_are_kept(learn):
     assert isinstance(learn([n * n for n in range(20)], "paid")[0], Numeric)
+    assert isinstance(learn(["1.2.3", "May"] * 3)[0], Categorical)
     assert isinstance(learn(range(20), kind="numeric")[0], Numeric)
 
 
@@ -79,6 +84,13 @@ def test_quantities_that_all_differ_are_kept(learn):
 def test_a_fault_does_not_become_a_category(learn, cells, message):
     with pytest.raises(InputError, match=message):
         learn(cells)
+
+
+def test_points_are_queried_where_the_model_expects_thousands(learn):
+    income, _ = learn([1500, 2500])
+    with pytest.raises(InputError, match=r"'1\.200' may have a point as its thousands"):
+        encode([income], learn(["1.200", "2.750"])[1])
+    assert encode([income], learn(["1.2000", "2.750"])[1])[0, 0] == pytest.approx(-3.9976)
 
 
 def test_categorical_keeps_codes_and_letter_case(learn):

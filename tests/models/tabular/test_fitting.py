@@ -3,7 +3,7 @@ import pytest
 
 import tinygrad_edu as tg
 from models.tabular import InputError, fit, tuning
-from models.tabular.report import verdict
+from models.tabular.report import plot_learning_curves, verdict
 from models.tabular.tuning import Problem, stratified_folds
 
 
@@ -50,6 +50,43 @@ def test_separable_and_badly_scaled_data(write, hidden):
     assert result.scores.accuracy > 0.98
     assert result.scores.log_loss < 0.05
     assert "The model beats" in verdict(result)
+
+
+@pytest.mark.parametrize("hidden", [0, 8])
+def test_separable_and_skewed_data(write, hidden):
+    a, b = np.exp(4 * np.random.default_rng(0).normal(size=(2, 600)))
+    assert fit(write(a=a, b=b, y=a > b), "y", hidden=hidden).scores.accuracy > 0.97
+
+
+def test_a_few_huge_values_do_not_hide_a_column(write):
+    a, b = np.random.default_rng(0).normal(size=(2, 600))
+    y = a + b > 0
+    a[y & (np.arange(600) < 10)] = 999_999
+    assert fit(write(a=a, b=b, y=y), "y").scores.accuracy > 0.97
+
+
+def test_a_network_learns_a_rare_class(write):
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 2_000))
+    result = fit(write(x=x, z=z, y=2 * x + rng.logistic(size=2_000) > 6.5), "y", hidden=8)
+    assert result.scores.log_loss < 0.9 * result.baseline.log_loss
+
+
+def test_a_few_rows_that_happen_to_be_separable_are_not_trusted(write):
+    rng = np.random.default_rng(7)
+    x = rng.normal(size=(2_030, 3))
+    y = (5 * x[:, 0] + rng.logistic(size=len(x)) > 0).astype(int)
+    model = fit(write(a=x[:30, 0], b=x[:30, 1], c=x[:30, 2], y=y[:30]), "y").classifier
+    p = model.predict(write(a=x[:, 0], b=x[:, 1], c=x[:, 2])).probabilities
+    assert -np.log(p[np.arange(len(y)), y]).mean() < 0.5
+
+
+def test_learning_curves_start_untrained_and_may_differ_in_length(write, shoppers, tmp_path):
+    result = fit(write(**shoppers), "bought", folds=2)
+    assert [trial.curve[0, 0] for trial in result.trials] == [0, 0]
+    result.trials[0].curve = result.trials[0].curve[:5]
+    plot_learning_curves(result, tmp_path / "curves.png")
+    assert (tmp_path / "curves.png").exists()
 
 
 def test_a_hidden_layer_learns_what_a_line_cannot(write):
