@@ -1,12 +1,17 @@
 """Python state: the compiled function follows it, or refuses. It is never stale."""
 
 import collections
+import concurrent.futures
 import dataclasses
 import functools
+import gc
+import importlib
+import logging
 import math
 import random
 import time
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -14,6 +19,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import tinygrad_edu as tg
+import tinygrad_edu.jit
 from tinygrad_edu import Tensor, nn, no_grad
 from tinygrad_edu.jit import JitError
 
@@ -187,6 +193,7 @@ def hazards():
         (lambda x: x + np.random.rand(), "np.random.*random numbers"),
         (lambda x: x + rng.normal(), "rng.*random numbers"),
         (lambda x: x + random.random(), "random numbers"),
+        (lambda x: nn.Linear(2, 1)(x), "random numbers"),
         (lambda x: x + time.time(), "time.time"),
         (lambda x: x + next(items), "items.*an iterator"),
         (lambda x: x * getattr(config, "sc" + "ale"), "getattr.*computed"),
@@ -205,21 +212,22 @@ def test_what_cannot_be_guarded_is_refused(jit, f, message):
 
 
 def test_what_cannot_be_traced_runs_plain_and_says_so(jit):
-    total = np.zeros(2)
+    total = np.zeros((1, 2))
 
     @jit
     def f(x):
-        total[0] += x[0]
+        total[0][0] += x[0]
 
-    with pytest.warns(UserWarning, match="uncompiled, because it writes into an array"):
+    with pytest.warns(UserWarning, match="uncompiled, because it writes into a view"):
         f(X)
     f(X)
-    assert total.tolist() == [2, 0]
+    assert total.tolist() == [[2, 0]]
 
 
 def test_endless_variety_stops_being_traced(jit):
     f = jit(lambda x, word: len(word))
-    assert [f(X, "a" * n) for n in range(40)] == list(range(40))
+    with pytest.warns(UserWarning, match="traced this function 16 times"):
+        assert [f(X, "a" * n) for n in range(40)] == list(range(40))
     assert f.traces == 16
 
 
@@ -262,3 +270,86 @@ def test_your_own_ops(jit):
 def test_an_unknown_back_end(jit):
     with pytest.raises(ValueError, match="numba"):
         jit(np.sum, backend="cuda")
+
+
+def test_arrays_that_overlap_or_are_read_only_are_not_written_blindly(jit):
+    @jit
+    def f(a, b):
+        a *= 2
+        return b.sum()
+
+    both = np.ones(4)
+    assert [f(both[:2], both[2:]), f(both[:2], both[1:3])] == [2, 5]
+    assert both.tolist() == [4, 4, 1, 1] and f.plain_calls == 1
+    with pytest.raises(ValueError, match="read-only"):
+        f(np.broadcast_to(X, 2), X)
+
+
+def test_imports_inside_a_function(jit, tmp_path, monkeypatch):
+    package = tmp_path / f"random_forest_{jit.keywords['backend']}"
+    package.mkdir()
+    (package / "settings.py").write_text("class Config:\n    scale = 2.0\nconfig = Config()")
+    (package / "__init__.py").write_text(
+        "def f(x):\n    from .settings import config\n    if x is None:\n"
+        "        import not_installed\n    return x * config.scale"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module(package.name)
+    follows(jit(module.f), module.f, [lambda: setattr(module.settings.config, "scale", 3.0)], X)
+
+
+def test_a_refusal_comes_when_the_branch_is_taken(jit):
+    log, calls = logging.getLogger("unused"), [0]
+
+    @jit
+    def f(x, loud):
+        calls[0] += 1
+        if loud:
+            log.info("hello")
+        return x + 1
+
+    assert_allclose(f(X, False), X + 1)
+    with pytest.raises(JitError, match=r"`log`.*a Logger"):
+        f(X, True)
+    assert calls == [1]
+
+
+def test_threads_share_a_compiled_function(jit):
+    w = Tensor(X)
+    f = jit(lambda x: (x.sum() * w).numpy())
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda n: f(np.ones(n % 3)), range(60)))
+    assert_allclose(results, [X * (n % 3) for n in range(60)])
+
+
+def test_batches_are_not_kept_alive():
+    f, batch = tinygrad_edu.jit.jit(lambda batch: batch.scale * 2), Config(X.copy())
+    assert_allclose(f(batch), 2 * X)
+    array = weakref.ref(batch.scale)
+    del batch
+    gc.collect()
+    assert array() is None
+
+
+def test_repeat_writes_only_once_to_an_array_that_it_replaces(jit):
+    state = [X.copy()]
+
+    @jit
+    def f():
+        state[0] += 1
+        state[0] = state[0] * 1
+
+    f.repeat(3)
+    first = state[0]
+    f.repeat(9)
+    assert_allclose([first, state[0]], [X + 4, X + 12])
+
+
+def test_a_module_that_computes_its_attributes(jit):
+    settings, values = types.ModuleType("settings"), {"scale": 2.0}
+    settings.__getattr__ = lambda name: values[name]
+
+    def f(x):
+        return x * settings.scale
+
+    follows(jit(f), f, [lambda: values.update(scale=3.0)], X)

@@ -22,9 +22,14 @@ from .trace import trace
 from .variant import PLAIN, Variant, compiled_variant, plain_variant
 
 BACKENDS = {"numpy": ".emit", "numba": ".native"}
-MAX_VARIANTS = 16  # after that many traces, only one miss in RETRY_EVERY is traced
+MAX_VARIANTS = 16  # after that many traces, it takes RETRY_EVERY calls to earn another
 RETRY_EVERY = 200
 CHUNK_SECONDS = 0.25  # how long `repeat` runs between commits, and so the wait after Ctrl-C
+
+_TOO_MANY = (
+    "jit has traced this function {} times, and now runs new cases uncompiled. Each new shape, "
+    "object or way through its branches needs a trace; pass in arrays of one shape."
+)
 
 _tracing = threading.RLock()  # a trace swaps shared state, so there is one at a time
 _tracer_thread = threading.local()
@@ -58,7 +63,8 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.backend = backend
-        self.traces = self.plain_calls = 0
+        self.traces = self.plain_calls = self._hits = 0
+        self._gave_up = False
         self._variants: tuple[Variant, ...] = ()  # the last used comes first
         self._numbers: dict[str, Any] = {}
         self._varying: set[str] = set()
@@ -67,6 +73,7 @@ class Compiled:
         for variant in self._variants:
             result = variant.entry(variant.run, args, kwargs)
             if result is not MISS:
+                self._hits += 1
                 if variant is not self._variants[0]:
                     self._put_first(variant)
                 break
@@ -107,6 +114,7 @@ class Compiled:
                 start = time.perf_counter()
                 done = _run_chunk(variant, wanted, args, kwargs, chunks)
                 n -= done
+                self._hits += done
                 if done < wanted:
                     break
                 seconds = (time.perf_counter() - start) / done
@@ -119,33 +127,36 @@ class Compiled:
     def _trace_and_call(self, args: Any, kwargs: Any) -> Any:
         if getattr(_tracer_thread, "active", False):
             return PLAIN  # inside another trace, which takes this function in
-        if self.traces >= MAX_VARIANTS and self.plain_calls % RETRY_EVERY != RETRY_EVERY - 1:
+        if self.traces >= MAX_VARIANTS + (self._hits + self.plain_calls) // RETRY_EVERY:
+            if not self._gave_up:
+                self._gave_up = True
+                warnings.warn(_TOO_MANY.format(self.traces), stacklevel=3)
             return PLAIN
         with _tracing:
             found, stand_in = survey((self.function, args, kwargs), self._varies)
             self.traces += 1
-            _tracer_thread.active, failure = True, None
+            _tracer_thread.active = True
             try:
                 program, effects = trace(found, stand_in, getattr(self, "__name__", "step"))
             except JitError:
                 raise
             except Exception as error:
-                failure = error
+                reason = None if isinstance(error, NeedsGraph) else str(error)
+            else:
+                program = optimise(program)
+                backend = importlib.import_module(BACKENDS[self.backend], __package__)
+                kernel = backend.compile_program(program)
+                self._put_first(variant := compiled_variant(found, program, effects, kernel))
+                result = variant.entry(variant.run, args, kwargs)
+                return PLAIN if result is MISS else result
             finally:
                 _tracer_thread.active = False
-        if failure is None:
-            program = optimise(program)
-            backend = importlib.import_module(BACKENDS[self.backend], __package__)
-            variant = compiled_variant(found, program, effects, backend.compile_program(program))
-            self._put_first(variant)
-            result = variant.entry(variant.run, args, kwargs)
-            return PLAIN if result is MISS else result
         # If the fault is the function's own, the plain call raises it. If not, it is the tracer's.
         self.plain_calls += 1
         result = self.function(*args, **kwargs)
         self._put_first(plain_variant(found))
-        if not isinstance(failure, NeedsGraph):
-            warnings.warn(f"jit runs this function uncompiled, because {failure}", stacklevel=3)
+        if reason is not None:
+            warnings.warn(f"jit runs this function uncompiled, because {reason}", stacklevel=3)
         return result
 
     def _put_first(self, variant: Variant) -> None:

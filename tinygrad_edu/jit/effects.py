@@ -14,7 +14,7 @@ from ..ops import Op
 from ..ops.structure import astype
 from ..symbolic import Expr, constant
 from ..symbolic.expr import Untraceable
-from .guards import ABSENT, Guards
+from .guards import ABSENT, Guards, keys_of
 from .purity import is_atom, refuse
 from .tracer import Tracer
 
@@ -64,8 +64,11 @@ def leaves(tree: Any) -> list[Any]:
 class Effects:
     """Compares the state after a trace with that before. Make it while the stand-ins are in."""
 
-    def __init__(self, found: Guards, result: Any, args: Any, kwargs: Any) -> None:
+    def __init__(
+        self, found: Guards, rebound: set[Tensor], result: Any, args: Any, kwargs: Any
+    ) -> None:
         self.found = found
+        self.rebound = rebound
         self.outputs: list[Expr] = []
         self.locals: list[str] = []
         self.built: dict[int, tuple[Any, str]] = {}  # holds each object, so its id stays its own
@@ -73,6 +76,13 @@ class Effects:
         self.lines: list[str] = []  # make new objects
         self.commit: list[str] = []  # put them in place
         self.written: list[Tensor] = []
+        # The input arrays that it changes in place, and all the arrays that are there already.
+        self.overwritten = [x for x, tracer in found.tracers.items() if tracer.expr is not x]
+        self.existing = {
+            id(x._lent): f"{found.seen[id(x)].local}.data"
+            for x in found.tensors
+            if x._lent is not None and x not in rebound
+        } | {id(s.stand_in): s.local for s in found.seen.values() if type(s.value) is np.ndarray}
         self.can_loop = True
         self.labels: dict[int, str] = {}
 
@@ -80,6 +90,8 @@ class Effects:
             self.add_output(value)
         self.results = len(self.outputs)
         self.store_tensors()
+        for x in self.overwritten:
+            self.commit.append(f"{found.inputs[x]}[...] = {self.output(found.tracers[x])}")
         self.trains = bool(self.commit)
         self.store_places()
         self.result = self.build(result, returned=True)
@@ -99,12 +111,19 @@ class Effects:
             self.add_output(value)
         return self.indices[id(value)][1]
 
+    def output(self, value: Any) -> str:
+        return self.locals[self.index(value)]
+
     def store_tensors(self) -> None:
         for x, (values, grad) in self.found.tensors.items():
             local = self.found.seen[id(x)].local
-            if values_of(x) is not values and not _only_copies(values_of(x), values):
+            if x in self.rebound:
                 self.written.append(x)
-                self.commit.append(f"{local}._assign({self.build(values_of(x))})")
+                new = f"{self.found.refer(freeze, 'freeze')}({self.output(values_of(x))})"
+                self.commit.append(f"{local}.out, {local}._lent = {new}, None")
+            elif values_of(x) is not values and not _only_copies(values_of(x), values):
+                self.written.append(x)
+                self.commit.append(f"{local}._assign({self.output(values_of(x))})")
             if x._grad is not grad:
                 self.commit.append(f"{local}._grad = {self.build(x._grad)}")
                 if x._grad is not None:
@@ -112,9 +131,7 @@ class Effects:
 
     def store_places(self) -> None:
         for container, before, label in self.found.containers:
-            if len(container) != len(before) or (
-                type(before) is not list and [*container] != [*before]
-            ):
+            if keys_of(container) != keys_of(before):
                 raise refuse(label, "a container that it grows or shrinks; return the new values")
         for place in self.found.places.values():
             now = place.get()
@@ -122,13 +139,16 @@ class Effects:
                 raise refuse(place.label, "something that it deletes; set it to None")
             if now is not place.stand_in:
                 self.commit.append(f"{place.target} = {self.build(now)}")
-                if id(place.holder) in self.found.seen and ".state[" not in place.label:
-                    self.found.guard_distinct(list | dict, "id({})")
+                if id(place.holder) in self.found.interchangeable:
+                    self.found.guard_distinct(lambda x: id(x) in self.found.interchangeable)
 
     def build(self, value: Any, returned: bool = False) -> str:
         """Code that makes, from the program's outputs, what `value` stands for."""
+        if id(value) in self.existing:
+            self.can_loop &= returned
+            return self.existing[id(value)]
         if isinstance(value, Tracer | np.ndarray):
-            return self.locals[self.index(value)]
+            return self.output(value)
         if is_atom(value):
             return self.found.literal(value)
         if id(value) in self.found.seen:
@@ -143,7 +163,7 @@ class Effects:
     def construct(self, value: Any, returned: bool) -> str:
         refer, kind = self.found.refer, type(value)
         if kind is Tensor and value._grad is None:
-            values = self.build(values_of(value))
+            values = self.output(values_of(value))
             if value.is_leaf:
                 return f"{refer(_leaf, 'leaf')}({values}, {value.requires_grad}, {value.name!r})"
             if not returned:
@@ -169,6 +189,8 @@ class Effects:
                 exec(line, self.found.namespace, scope)
         for expr, local in self.found.inputs.items():
             now = scope.get(local)
+            if expr in self.overwritten and now is not self.found.tracers[expr]:
+                self.can_loop = False  # the next step would write to another array
             if isinstance(now, Tracer) and now.expr is expr:
                 continue
             if _signature(now.expr.value if isinstance(now, Tracer) else now) == _signature(

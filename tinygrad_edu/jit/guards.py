@@ -11,7 +11,7 @@ from ..core.coerce import freeze
 from ..core.tensor import Tensor
 from ..symbolic import Expr, Printer, variable
 from .purity import same
-from .tracer import Tracer
+from .tracer import Tape, Tracer
 
 ABSENT = object()  # what an unset variable or attribute holds
 MISS = object()  # the answer of a compiled call that does not apply
@@ -38,6 +38,12 @@ class Place:
     def attribute(cls, holder: Any, name: str, local: str, label: str) -> "Place":
         return cls(holder, name, False, f"{local}.{name}", f"{local}.{name}", f"{label}.{name}")
 
+    @classmethod
+    def entry(cls, instance: Any, name: str, local: str, label: str) -> "Place":
+        """An attribute in an instance's own dict. Writing there runs no setter a second time."""
+        target = f"{local}.__dict__[{name!r}]"
+        return cls(vars(instance), name, True, f"{local}.{name}", target, f"{label}.{name}")
+
     def get(self) -> Any:
         try:
             if self.is_item:
@@ -61,6 +67,13 @@ class Place:
             write(self.holder, self.key, value)
 
 
+def keys_of(container: Any) -> Any:
+    """Something that changes when a list, dict or set grows or shrinks."""
+    if isinstance(container, list):
+        return len(container)
+    return (list if isinstance(container, dict) else set)(map(id, container))
+
+
 @dataclass
 class Seen:
     value: Any
@@ -81,9 +94,12 @@ class Guards(Printer):
         self.lazy: dict[Expr, list[str]] = {}  # lines that are needed only if the input is used
         self.inputs: dict[Expr, str] = {}
         self.exposed: dict[str, Any] = {}  # input arrays that could be some tensor's .data
-        self.checks: list[Expr] = []
+        self.tracers: dict[Expr, Tracer] = {}  # each input's, which the function may write to
+        self.tape = Tape(self.state, self.is_surveyed)
         self.seen: dict[int, Seen] = {}
         self.places: dict[tuple[int, Any], Place] = {}
+        self.extensible: list[tuple[Any, str, str]] = []  # what may get new attributes
+        self.interchangeable: set[int] = set()  # what can change, and is guarded only by build
         self.containers: list[tuple[Any, Any, str]] = []  # each with a copy and a label
         self.tensors: dict[Tensor, tuple[Tracer, Tracer | None]] = {}  # values and gradient
 
@@ -137,13 +153,23 @@ class Guards(Printer):
             self.lazy[expr] = lines
         else:
             self.lines.update(dict.fromkeys(lines))
-        return Tracer(expr, self.checks)
+        self.tracers[expr] = Tracer(expr, self.tape)
+        return self.tracers[expr]
 
-    def guard_distinct(self, kinds: Any, key: str = "{}") -> None:
+    def guard_distinct(self, among: Callable[[Any], bool], key: str = "id({})") -> None:
         """What were different objects must be so again. That the same are the same is guarded."""
-        items = [key.format(s.local) for s in self.seen.values() if isinstance(s.value, kinds)]
+        items = [key.format(s.local) for s in self.seen.values() if among(s.value)]
         if len(items) > 1:
             self.guard(f"len({{{', '.join(items)}}}) == {len(items)}")
+
+    def state(self) -> list[Any]:
+        """Objects of which one or another is replaced whenever the surveyed state changes."""
+        keys = [key for container, _, _ in self.containers for key in container]
+        arrays = [tracer.expr for tracer in self.tracers.values()]
+        return [*(place.get() for place in self.places.values()), *arrays, *keys]
+
+    def is_surveyed(self, stand_in: Any) -> bool:
+        return any(seen.stand_in is stand_in for seen in self.seen.values())
 
     def define(self, body: list[str]) -> Callable[..., Any]:
         source = "\n    ".join(["def entry(run, args, kwargs):", *body])

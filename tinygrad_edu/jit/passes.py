@@ -68,7 +68,10 @@ def _simpler(expr: Expr) -> Expr:
     if op is not None and op.elementwise and any(x.op is broadcast_to for x in inputs):
         # An elementwise op broadcasts by itself. If that falls short, broadcast its result.
         narrow = [x.inputs[0] if x.op is broadcast_to else x for x in inputs]
-        if all(np.ndim(x.value) for x in inputs if x.op is broadcast_to) and op.name in TABLE:
+        if (
+            all(np.ndim(x.value) for x in inputs if x.op is broadcast_to)
+            and TABLE.get(op.name) is op
+        ):
             small = _simpler(apply(op, *narrow, **expr.params))
             if np.shape(small.value) == expr.value.shape:
                 return small

@@ -3,7 +3,9 @@
 import dis
 import enum
 import functools
+import itertools
 import types
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,33 +15,61 @@ class JitError(TypeError):
     """The function depends on something that can change without jit seeing it."""
 
 
+_TEXT = {"str", "repr", "format", "FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC"}
+
+
 class Names(NamedTuple):
     globals: frozenset[str]
     attributes: frozenset[str]
+    stored: frozenset[str]  # the attributes that it sets
     imports: frozenset[str]
+    opcodes: frozenset[str]
 
 
 @functools.lru_cache(maxsize=4096)
 def names_in(code: types.CodeType) -> Names:
     """The names that a function uses, with those of the functions defined inside it."""
-    found: dict[str, set[str]] = {"GLOBAL": set(), "ATTR": set(), "IMPORT": set()}
-    for instruction in dis.get_instructions(code):
-        kind, name = instruction.opname, instruction.argval
-        if kind.endswith("_GLOBAL") or kind == "LOAD_NAME":
-            found["GLOBAL"].add(name)
-        elif kind.endswith(("_ATTR", "_METHOD")) or kind == "IMPORT_FROM":
-            found["ATTR"].add(name)
-        elif kind == "IMPORT_NAME":
-            found["IMPORT"].add(name)
-    inner = [names_in(c) for c in code.co_consts if isinstance(c, types.CodeType)]
-    return Names(
-        *(frozenset(own).union(*rest) for own, *rest in zip(found.values(), *inner, strict=True))
+    instructions = list(dis.get_instructions(code))
+
+    def after(*endings: str) -> frozenset[str]:
+        return frozenset(i.argval for i in instructions if i.opname.endswith(endings))
+
+    # An import is preceded by its number of leading dots, and then by the names to take from it.
+    arguments = [i for i in instructions if i.opname != "EXTENDED_ARG"]
+    imports = [
+        "." * dots.argval + i.argval
+        for dots, i in zip(arguments, arguments[2:], strict=False)
+        if i.opname == "IMPORT_NAME"
+    ]
+    variables, attributes = after("_GLOBAL", "LOAD_NAME"), after("_ATTR", "_METHOD", "IMPORT_FROM")
+    opcodes = frozenset(i.opname for i in instructions)
+    makes_text = not _TEXT.isdisjoint(variables | attributes | opcodes)
+    own = Names(
+        variables,
+        attributes | {"__repr__"} if makes_text else attributes,
+        after("STORE_ATTR"),
+        frozenset(imports),
+        opcodes,
     )
+    inner = [names_in(c) for c in code.co_consts if isinstance(c, types.CodeType)]
+    return Names(*(first.union(*rest) for first, *rest in zip(own, *inner, strict=True)))
+
+
+def catching_parts(code: types.CodeType) -> Iterator[types.CodeType]:
+    """The function, and those defined inside it, if they may go on after an error."""
+    names, opcodes = names_in(code), [i.opname for i in dis.get_instructions(code)]
+    bare = ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(opcodes)  # `except:`
+    if bare or "CHECK_EXC_MATCH" in opcodes or "suppress" in names.globals | names.attributes:
+        yield code
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from catching_parts(inner)
 
 
 # Code from these packages gives the same result for the same arguments, bar the names below.
 _TRUSTED = {"numpy", "math", "operator", "_operator", "functools", "_functools", "itertools"}
-_TRUSTED |= {"builtins", "contextlib", "typing", "abc", "copy", "tinygrad_edu"}
+_TRUSTED |= {"builtins", "contextlib", "typing", "abc", "copy", "enum", "tinygrad_edu"}
+_TRUSTED |= {"scipy.special", "scipy.linalg", "importlib"}
 
 _RANDOM = "random numbers; draw them outside the function and pass them in"
 _COMPUTED = "an attribute or a variable whose name is computed; write the name out"
@@ -47,7 +77,7 @@ _OUTSIDE = "input or output, which would happen only once; do that outside the f
 _UNSAFE = {
     "random": _RANDOM,
     "getattr setattr hasattr delattr vars dir globals locals": _COMPUTED,
-    "eval exec __import__ attrgetter methodcaller": _COMPUTED,
+    "eval exec __import__ import_module reload attrgetter methodcaller": _COMPUTED,
     "print input open breakpoint explain draw derive": _OUTSIDE,
     "load loadtxt genfromtxt fromfile memmap save savez savez_compressed savetxt": _OUTSIDE,
     "datetime64": "a clock; pass the time in",
@@ -87,14 +117,21 @@ def home(value: Any) -> str:
 
 
 def is_trusted(value: Any) -> bool:
-    return home(value).partition(".")[0] in _TRUSTED
+    parts = home(value).split(".")
+    return parts[0] in _TRUSTED or ".".join(parts[:2]) in _TRUSTED
 
 
-def is_trusted_routine(value: Any) -> bool:
-    """A function of a trusted package that is not written in Python, such as len or np.sum."""
+def is_library_code(value: Any) -> bool:
+    """A module, class or function of a trusted package, such as len or np.sum."""
     if isinstance(value, types.BuiltinFunctionType):
         return isinstance(value.__self__, types.ModuleType | None) and is_trusted(value)
+    if isinstance(value, types.ModuleType | types.FunctionType | type):
+        return is_trusted(value)
     return type(value) is type(np.sum)
+
+
+def is_random(value: Any) -> bool:
+    return not {"random", "_random"}.isdisjoint(home(value).split("."))
 
 
 def refuse(label: str, reason: str) -> JitError:
@@ -116,7 +153,7 @@ def unwatchable(value: Any, label: str) -> JitError:
     """The error for an object whose state is hidden, such as a clock or an iterator."""
     owner = getattr(value, "__self__", value)
     kind = type(owner)
-    if "random" in home(kind):
+    if is_random(kind):
         return refuse(label, _RANDOM)
     if hasattr(kind, "__next__"):
         return refuse(label, "an iterator; call next outside the function and pass the item in")

@@ -1,43 +1,55 @@
 """Find all the state that a function can reach, before running it.
 
 The survey follows the names in the function's code from its arguments, closure, globals and
-defaults, through helpers and objects. What it finds is of two kinds. Arrays, and numbers that are
-known to vary, become inputs of the program. Everything else is assumed to stay as it is, and gets a
-guard that checks so on each call.
+defaults, through helpers and objects. What it finds is of three kinds. Arrays, and numbers that are
+known to vary, become inputs of the program. What no guard can watch becomes a trap. Everything else
+is assumed to stay as it is, and gets a guard that checks so on each call.
 """
 
 import builtins
+import contextlib
 import functools
 import importlib
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from .. import nn, optim
 from ..core.storage import recording, values_of
 from ..core.tensor import Tensor
-from ..nn import Module
 from ..ops import TABLE, Op
 from ..optim import Optimizer
-from . import purity
-from .guards import ABSENT, Guards, Place
-from .purity import is_atom, is_trusted, names_in
+from . import purity, reach
+from .guards import ABSENT, Guards, Place, Seen
+from .purity import JitError, is_atom, is_trusted, names_in
+from .stand_ins import Trap, trusted_stand_in
 
 MAX_VALUES = 50_000
-_HEAP_TYPE = 1 << 9  # the flag of a class written in Python, whose state is all in attributes
-_PLAIN_BASES = (object, types.SimpleNamespace, tuple, list, dict)
+MAX_TRAPS = 16  # any more, and the function has surely wandered into some other library
+
+
+class _Refused(Exception):
+    """Holds a value that cannot be guarded, and the JitError that says why."""
 
 
 class Survey(Guards):
     """`visit` guards a value, and returns what should stand in for it during the trace."""
 
-    def __init__(self, attributes: frozenset[str], varies: Callable[[str, Any], bool]) -> None:
+    def __init__(
+        self,
+        attributes: frozenset[str],
+        traps: dict[int, JitError],
+        varies: Callable[[str, Any], bool],
+    ) -> None:
         super().__init__()
         self.attributes = attributes  # the names to follow
-        self.used: set[str] = set()  # those in the code found; if there are more, survey again
+        self.traps = traps
         self.varies = varies
+        self.user_code: set[types.CodeType] = set()
         self.ops: list[Op] = []
+        self.path: list[str] = []  # the labels that led to the value at hand
         self.count = 0
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -54,44 +66,82 @@ class Survey(Guards):
             self.guard("not kwargs")
         label = getattr(function, "__name__", "function")
         function = self.visit(function, self.refer(function, label), label)
-        self.guard_distinct(Tensor)
+        self.guard_distinct(lambda x: isinstance(x, Tensor), "{}")
+        if any("IS_OP" in names_in(code).opcodes for code in self.user_code):
+            self.guard_distinct(lambda x: id(x) in self.interchangeable or type(x) is np.ndarray)
+        stored = {
+            name for code in self.user_code for name in names_in(code).stored if name[:2] != "__"
+        }
+        for holder, local, label in list(self.extensible):
+            missing = sorted(stored - vars(holder).keys())
+            self.follow(Place.attribute(holder, name, local, label) for name in missing)
+        self.shadow(vars(optim), "float")  # which `opt.lr = ...` calls
+        self.shadow(vars(nn), "np")  # from which a new layer draws its weights
         return function, args, kwargs
 
     def visit(self, value: Any, code: str, label: str, state: bool = False) -> Any:
-        """`code` reads the value at run time, and `label` is what the user calls it."""
+        """`code` reads the value at run time, and `label` is what the user calls it.
+
+        `state` says that it belongs to an optimizer, and so is sure to vary.
+        """
         self.count += 1
         if self.count > MAX_VALUES:
             raise purity.refuse(label, f"one of over {MAX_VALUES:,} Python values; use arrays")
         kind = type(value)
-        if kind in (int, float) or isinstance(value, np.integer | np.floating):
-            if state or self.varies(label, value):
-                return self.input(value, code, label)
-        elif kind is np.ndarray and value.dtype.kind in "fiub":
-            return self.input(value, code, label, private=state)
+        is_number = kind in (int, float) or isinstance(value, np.integer | np.floating)
+        if is_number and (state or self.varies(label, value)):
+            return self.input(value, code, label)
         if is_atom(value):
             return self.guard_equal(value, code)
         if id(value) in self.seen:
             self.guard(f"{code} is {self.seen[id(value)].local}")
             return self.seen[id(value)].stand_in
-        if isinstance(value, Tensor):
-            return self.tensor(value, code, label)
-        if isinstance(value, tuple | list | dict):
-            return self.container(value, code, label, state)
-        if kind is types.MethodType:  # a new object each time, so look at its parts
-            local = self.guard_type(value, code, label)
-            self.visit(value.__func__, f"{local}.__func__", label)
-            stand_in = kind(value.__func__, self.visit(value.__self__, f"{local}.__self__", "self"))
-        else:
-            stand_in = self.fixed(value, self.guard_identity(value, code, label), label)
+        if kind is np.ndarray and value.dtype.kind in "fiub":
+            tracer = self.input(value, code, label, private=state)
+            self.seen[id(value)] = Seen(value, self.inputs[tracer.expr], tracer)
+            return tracer
+        self.path.append(label)
+        try:
+            stand_in = self.look_inside(value, code, label, state)
+        except JitError as error:
+            way = dict.fromkeys(self.path[:4])
+            reached = f" (reached by {' > '.join(way)})" if len(way) > 2 else ""
+            raise _Refused(value, JitError(f"{error}{reached}")) from None
+        self.path.pop()
         self.seen[id(value)].stand_in = stand_in
         return stand_in
 
-    def follow(self, place: Place, state: bool = False) -> None:
-        if self.places.setdefault((id(place.holder), place.key), place) is not place:
-            return
-        place.original = place.get()
-        if place.original is not ABSENT:
-            place.stand_in = self.visit(place.original, place.code, place.label, state)
+    def look_inside(self, value: Any, code: str, label: str, state: bool) -> Any:
+        if id(value) in self.traps:
+            self.guard_identity(value, code, label)
+            return Trap(type(value), self.traps[id(value)])
+        if isinstance(value, Tensor):
+            return self.tensor(value, code, label)
+        if isinstance(value, tuple | list | dict | set):
+            return self.container(value, code, label, state)
+        if type(value) is types.MethodType:  # a new object each time, so look at its parts
+            local = self.guard_type(value, code, label)
+            function = self.visit(value.__func__, f"{local}.__func__", label)
+            owner = self.visit(value.__self__, f"{local}.__self__", "self")
+            return types.MethodType(function, owner)
+        if reach.is_record(value):
+            self.interchangeable |= {id(value), id(getattr(value, "__dict__", value))}
+            self.members(value, self.guard_type(value, code, label), label)
+            return value
+        return self.fixed(value, self.guard_identity(value, code, label), label)
+
+    def follow(self, places: Iterable[Place], state: bool = False) -> None:
+        for place in places:
+            if self.places.setdefault((id(place.holder), place.key), place) is place:
+                place.original = place.get()
+                if place.original is not ABSENT:
+                    place.stand_in = self.visit(place.original, place.code, place.label, state)
+
+    def members(self, value: Any, local: str, label: str) -> None:
+        for place in reach.of_instance(self, value, local, label, self.attributes):
+            self.follow([place], isinstance(value, Optimizer) and place.key in ("state", "_lr"))
+        if isinstance(value, Op):
+            self.ops.append(value)
 
     def tensor(self, x: Tensor, code: str, label: str) -> Tensor:
         local = self.guard_type(x, code, label)
@@ -102,6 +152,7 @@ class Survey(Guards):
         label = x.label or label
         values = f"({local}.out if {local}._lent is None else {local}._lent)"
         tracer = self.input(values_of(x), values, label, private=True)
+        tracer.shared = True  # a graph may hold it
         grad = None
         self.guard(f"({local}._grad is None) is {x._grad is None}")
         if x._grad is not None:
@@ -113,9 +164,12 @@ class Survey(Guards):
     def container(self, value: Any, code: str, label: str, state: bool) -> Any:
         local = self.guard_type(value, code, label)
         self.members(value, local, label)
-        if isinstance(value, dict) and not state:
-            if not all(is_atom(key) for key in value):
-                raise purity.refuse(label, "a dict whose keys can change; use strings or numbers")
+        if isinstance(value, dict | set) and not all(map(is_atom, value)):
+            self.guard(f"[*map(id, {local})] == {[*map(id, value)]}")
+            for key in value:  # such as the tensors in `velocity[p]`
+                if type(self.visit(key, self.refer(key, "key"), f"a key of {label}")) is Trap:
+                    raise purity.unwatchable(key, f"a key of {label}")
+        elif isinstance(value, dict | set) and not state:
             self.guard(f"[*{local}] == {self.refer(list(value), 'keys')}")
         else:
             self.guard(f"len({local}) == {len(value)}")
@@ -123,12 +177,14 @@ class Survey(Guards):
             items = [
                 self.visit(x, f"{local}[{i}]", f"{label}[{i}]", state) for i, x in enumerate(value)
             ]
-            self.seen[id(value)].stand_in = stand_in = tuple.__new__(type(value), items)
-            return stand_in
+            return tuple.__new__(type(value), items)
         self.containers.append((value, value.copy(), label))
-        for key in list(value) if isinstance(value, dict) else range(len(value)):
-            place = Place.item(value, key, f"{local}[{self.literal(key)}]", f"{label}[{key!r}]")
-            self.follow(place, state)
+        if not state:
+            self.interchangeable.add(id(value))
+        keys = range(len(value)) if isinstance(value, list) else list(value)
+        for i, key in enumerate(() if isinstance(value, set) else keys):
+            name = f"{label}[{key if is_atom(key) else i!r}]"
+            self.follow([Place.item(value, key, f"{local}[{self.literal(key)}]", name)], state)
         return value
 
     def fixed(self, value: Any, local: str, label: str) -> Any:
@@ -136,124 +192,75 @@ class Survey(Guards):
         if isinstance(value, np.ufunc) or (isinstance(value, Op) and value in TABLE.values()):
             return value
         if isinstance(value, types.FunctionType):
+            self.follow(reach.closure_of(self, value))
+        if purity.is_library_code(value):
+            return trusted_stand_in(value, label, self.tape)
+        if isinstance(value, types.FunctionType):
             self.python_function(value, local, label)
         elif isinstance(value, functools.partial):
-            func, args, keywords = value.func, value.args, value.keywords
-            func = self.visit(func, f"{local}.func", label)
-            args = self.visit(args, f"{local}.args", f"{label}.args")
-            self.visit(keywords, f"{local}.keywords", f"{label}.keywords")
+            func = self.visit(value.func, f"{local}.func", label)
+            args = self.visit(value.args, f"{local}.args", f"{label}.args")
+            keywords = self.visit(value.keywords, f"{local}.keywords", f"{label}.keywords")
             return lambda *more, **named: func(*args, *more, **{**keywords, **named})
         elif isinstance(value, staticmethod | classmethod | property):
-            for name in ("fget", "fset") if isinstance(value, property) else ("__func__",):
-                self.visit(getattr(value, name), f"{local}.{name}", label)
-        elif isinstance(value, types.ModuleType | type) and is_trusted(value):
-            purity.check_trusted(value, label, self.attributes)
+            names = ("fget", "fset") if isinstance(value, property) else ("__func__",)
+            parts = [self.visit(getattr(value, n), f"{local}.{n}", label) for n in names]
+            return type(value)(*parts)
         elif isinstance(value, types.ModuleType):
-            for name in sorted(self.attributes & vars(value).keys()):
-                self.follow(Place.attribute(value, name, local, label))
+            self.follow(reach.of_module(self, value, local, label, self.attributes))
         elif isinstance(value, type):
-            self.methods(value, label, self.attributes | {"__init__", "__post_init__"})
-        elif purity.is_trusted_routine(value):
-            purity.check_trusted(value, label, self.attributes)
+            constructor = {"__init__", "__post_init__"}
+            self.follow(reach.of_class(self, value, label, self.attributes | constructor))
         else:
             self.members(value, local, label)
         return value
 
     def python_function(self, f: types.FunctionType, local: str, label: str) -> None:
-        for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True):
-            if name != "__class__":  # which is there for super()
-                code = f"{self.refer(cell, 'cell')}.cell_contents"
-                self.follow(Place(cell, "cell_contents", False, code, code, name))
-        if is_trusted(f):
-            purity.check_trusted(f, label, self.attributes)
-            return
-        self.guard(f"{local}.__code__ is {self.refer(f.__code__, 'code')}")
+        self.user_code.add(f.__code__)
+        self.follow(reach.of_function(self, f, local, label, self.attributes))
         names = names_in(f.__code__)
-        self.used |= names.attributes
-        for name in sorted(names.attributes & purity.UNSAFE_ATTRIBUTES):
-            raise purity.refuse(name, "a way to read state by a computed name; write the name out")
-        defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(f, name)]
-        for name in (*defaults, *sorted(self.attributes & vars(f).keys())):
-            self.follow(Place.attribute(f, name, local, label))
-        space = self.refer(f.__globals__, "space")
-        for name in sorted(names.globals):
-            if name not in f.__globals__:
-                self.guard(f"{name!r} not in {space}")
-                purity.check_trusted(vars(builtins).get(name), name, self.attributes)
-            self.follow(Place.item(f.__globals__, name, f"{space}[{name!r}]", name))
+        for name in sorted(names.globals - f.__globals__.keys()):
+            self.shadow(f.__globals__, name)
         for name in sorted(names.imports):
-            for module in map(importlib.import_module, {name, name.partition(".")[0]}):
-                self.visit(module, self.refer(module, "module"), module.__name__)
+            with contextlib.suppress(ImportError):  # the function will raise it, if it gets there
+                self.imported(importlib.import_module(name, f.__globals__.get("__package__")))
+                if not name.startswith("."):  # `import a.b` gives a
+                    self.imported(importlib.import_module(name.partition(".")[0]))
 
-    def members(self, value: Any, local: str, label: str) -> None:
-        """The attributes of an instance, and what its classes add."""
-        kind = type(value)
-        if kind in (Tensor, tuple, list, dict) or purity.home(kind) == "contextlib":
-            return
-        if isinstance(value, np.errstate | np.finfo | types.MemberDescriptorType):
-            return
-        if not all(c.__flags__ & _HEAP_TYPE or c in _PLAIN_BASES for c in kind.__mro__):
-            raise purity.unwatchable(value, label)
-        if hasattr(kind, "__next__") or "random" in purity.home(kind):
-            raise purity.unwatchable(value, label)
-        if isinstance(value, Module) and not value._called:
-            value._label()  # as its first call would
-        names = self.attributes | _read_by_library(value)
-        self.methods(kind, label, names)
-        slots = {name for base in kind.__mro__ for name in vars(base).get("__slots__", ())}
-        for name in sorted(names & slots - set(dir(Tensor) if isinstance(value, Tensor) else ())):
-            self.follow(Place.attribute(value, name, local, label))
-        if hasattr(value, "__dict__"):
-            self.guard(f"len({local}.__dict__) == {len(vars(value))}")
-            for name in sorted(names):  # those that it lacks too, since the function may set them
-                state = isinstance(value, Optimizer) and name in ("state", "_lr")
-                code = f"{local}.{name}"
-                self.follow(Place.item(vars(value), name, code, f"{label}.{name}"), state)
-        if isinstance(value, Op):
-            self.ops.append(value)
+    def imported(self, module: types.ModuleType) -> None:
+        if is_trusted(module):  # an import inside a function gets the real thing, and no trap
+            purity.check_trusted(module, module.__name__, self.attributes)
+        self.visit(module, self.refer(module, "module"), module.__name__)
 
-    def methods(self, kind: type, label: str, names: frozenset[str]) -> None:
-        for base in kind.__mro__:
-            if is_trusted(base) or base in _PLAIN_BASES:
-                continue
-            if not base.__flags__ & _HEAP_TYPE:
-                raise purity.refuse(label, f"from the module {base.__module__}; pass in its result")
-            if vars(base).keys() & {"__getattr__", "__getattribute__"}:
-                raise purity.refuse(label, "an object that computes its attributes; pass them in")
-            space = self.refer(vars(base), base.__name__)
-            self.guard(f"len({space}) == {len(vars(base))}")
-            for name, member in vars(base).items():
-                implicit = name.startswith("__") and isinstance(member, types.FunctionType)
-                field = purity.home(type(member)) == "collections"  # of a named tuple
-                if (name in names and not field) or (implicit and name not in purity.LIFECYCLE):
-                    place = Place.attribute(base, name, self.refer(base, "cls"), base.__name__)
-                    place.code = f"{space}[{name!r}]"
-                    self.follow(place)
-
-
-def _read_by_library(value: Any) -> set[str]:
-    """The attributes that our own classes read: `forward`, `weight`, `betas` and so on."""
-    if purity.home(type(value)).startswith(__package__):
-        return {"function"}  # a compiled function inside another is traced through
-    names = {"vjps"} if isinstance(value, Op) else set()
-    for base in type(value).__mro__:
-        if purity.home(base).startswith("tinygrad_edu."):
-            for name, member in vars(base).items():
-                method = member.fget if isinstance(member, property) else member
-                if isinstance(method, types.FunctionType) and name not in purity.LIFECYCLE:
-                    names |= names_in(method.__code__).attributes
-    if isinstance(value, Module):  # parameters() reaches these without naming them
-        leaves = (path for path, x in value._members() if isinstance(x, Module) or x.is_leaf)
-        names |= {path.partition(".")[0] for path in leaves} & vars(value).keys()
-    return {name for name in names if name.isidentifier()}
+    def shadow(self, space: dict[str, Any], name: str) -> None:
+        """Put a stand-in for a builtin or a library among some module's globals."""
+        value = space.get(name, vars(builtins).get(name))
+        if (stand_in := trusted_stand_in(value, name, self.tape)) is not value:
+            place = Place.item(space, name, f"{self.refer(space, 'space')}[{name!r}]", name)
+            place.original, place.stand_in = place.get(), stand_in
+            self.places[id(space), name] = place
 
 
 def survey(root: Any, varies: Callable[[str, Any], bool]) -> tuple[Survey, Any]:
-    """The survey of (function, args, kwargs), and the stand-in for that triple."""
+    """The survey of (function, args, kwargs), and the stand-in for that triple.
+
+    It starts again whenever it finds something to refuse, or code that uses more attributes.
+    """
     attributes: frozenset[str] = frozenset()
+    traps: dict[int, JitError] = {}
     while True:
-        found = Survey(attributes, varies)
-        stand_in = found.call(*root)
-        if found.used <= attributes:
+        found = Survey(attributes, traps, varies)
+        try:
+            stand_in = found.call(*root)
+        except _Refused as refused:
+            value, error = refused.args
+            traps[id(value)] = error
+            if found.count > MAX_VALUES:
+                raise error from None
+            if len(traps) > MAX_TRAPS:
+                raise next(iter(traps.values())) from None
+            continue
+        used = attributes.union(*(names_in(code).attributes for code in found.user_code))
+        if used == attributes:
             return found, stand_in
-        attributes |= found.used
+        attributes = used

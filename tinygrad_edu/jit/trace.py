@@ -4,15 +4,20 @@ Tensors hold the tracers as they would hold arrays, so the real ops, the real ba
 real optimizer run, and each NumPy call that they make becomes an expression.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from ..core.storage import Storage
 from ..core.tensor import Tensor
 from ..symbolic.expr import Untraceable, opaque
 from .effects import Effects, NeedsGraph
+from .guards import keys_of
 from .program import Program
+from .purity import catching_parts
 from .survey import Survey
+from .tracer import index
 
 
 def trace(found: Survey, stand_in: Any, name: str) -> tuple[Program, Effects]:
@@ -26,14 +31,17 @@ def trace(found: Survey, stand_in: Any, name: str) -> tuple[Program, Effects]:
             for op in found.ops:
                 undo.callback(setattr, op, "vjps", op.vjps)
                 op.vjps = op.vjps and [rule and _tolerant(rule) for rule in op.vjps]
+            rebound = undo.enter_context(_adapted_tensors())
+            undo.enter_context(_watching_errors(found))
+            found.tape.start = found.state()
             result = function(*args, **kwargs)
         if flags != [x.requires_grad for x in found.tensors]:
             raise Untraceable("it changes a tensor's requires_grad; do that outside the function")
-        effects = Effects(found, result, args, kwargs)
+        effects = Effects(found, rebound, result, args, kwargs)
     program = Program(
         name,
         list(found.inputs),
-        found.checks,
+        found.tape.checks,
         effects.outputs,
         effects.results,
         effects.feedback,
@@ -59,8 +67,53 @@ def _standing_in(found: Survey) -> Iterator[None]:
 
 
 def _refill(container: Any, contents: Any) -> None:
-    container.clear()
-    (container.update if isinstance(container, dict) else container.extend)(contents)
+    if keys_of(container) != keys_of(contents):
+        container.clear()
+        (container.extend if isinstance(container, list) else container.update)(contents)
+
+
+@contextmanager
+def _adapted_tensors() -> Iterator[set[Tensor]]:
+    """Let tensors take traced indices, and collect those that get `x.data = new`.
+
+    That assignment leaves the old array as it was, where an optimizer would write into it.
+    """
+    rebound: set[Tensor] = set()
+    data = vars(Storage)["data"]
+
+    def set_data(x: Tensor, values: Any) -> None:
+        if values is not x._lent:
+            rebound.add(x)
+        data.fset(x, values)
+
+    with ExitStack() as undo:
+        for name, override in ("data", data.setter(set_data)), ("__getitem__", index):
+            setattr(Tensor, name, override)
+            undo.callback(delattr, Tensor, name)
+        yield rebound
+
+
+@contextmanager
+def _watching_errors(found: Survey) -> Iterator[None]:
+    """A caught error is a branch that leaves no check, and it may be the tracer's own doing."""
+    errors: list[str] = []
+
+    def watch(frame: Any, event: str, details: Any) -> Any:
+        if event == "exception" and details[0] not in (StopIteration, GeneratorExit, KeyError):
+            errors.append(f"{details[0].__name__}: {details[1]}")
+        return watch if frame.f_code in catching else None
+
+    catching = {part for code in found.user_code for part in catching_parts(code)}
+    previous = sys.gettrace()
+    if catching:
+        sys.settrace(watch)
+    try:
+        yield
+    finally:
+        if catching:
+            sys.settrace(previous)
+    if errors:
+        raise Untraceable(f"it catches an error ({errors[0]})")
 
 
 def _tolerant(rule: Callable[..., Any]) -> Callable[..., Any]:

@@ -27,7 +27,12 @@ def plain_variant(found: Guards) -> Variant:
 
 
 def compiled_variant(found: Guards, program: Program, effects: Effects, kernel: Kernel) -> Variant:
-    body = [*found.lines, *(line for x in program.inputs for line in found.lazy.get(x, ()))]
+    inputs = dict.fromkeys([*effects.overwritten, *program.inputs])
+    body = [*found.lines, *(line for x in inputs for line in found.lazy.get(x, ()))]
+    if effects.overwritten:
+        arrays = ", ".join(found.inputs[x] for x in inputs if type(x.value) is np.ndarray)
+        apart = f"{found.refer(_apart, 'apart')}({len(effects.overwritten)}, {arrays})"
+        body.append(f"if not {apart}: return {found.refer(PLAIN, 'PLAIN')}")
     if found.exposed:
         # If an input array is the .data of a tensor that the step writes, it changes mid-step.
         arrays, overlaps = ", ".join(found.exposed), found.refer(_overlaps, "overlaps")
@@ -54,6 +59,16 @@ def _missing_on_error(lines: list[str], found: Guards) -> list[str]:
 
 def _indent(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
+
+
+def _apart(n: int, *arrays: Any) -> bool:
+    """Whether the first n arrays can be written to, without any of the others changing."""
+    if not all(array.flags.writeable for array in arrays[:n]):
+        return False
+    owners = [id(array if array.base is None else array.base) for array in arrays]
+    if all(array.base is None for array in arrays[:n]) and len({*owners}) == len(owners):
+        return True
+    return not any(_overlaps(arrays[i], *arrays[i + 1 :]) for i in range(n))
 
 
 def _overlaps(lent: Any, *arrays: Any) -> bool:
