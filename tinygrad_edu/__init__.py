@@ -3,9 +3,9 @@
 from . import nn, optim
 from .core.blame import GradientError
 from .core.functions import (
-    astype, broadcast_to, clip, concatenate, dot, expand_dims, flatten, hstack, log_softmax, logsumexp,
-    max, mean, min, norm, outer, prod, reshape, softmax, squeeze, stack, std, sum, swapaxes, transpose,
-    var, vstack,
+    astype, broadcast_to, clip, concatenate, dot, expand_dims, flatten, hstack, log_softmax,
+    logsumexp, max, mean, min, norm, outer, prod, reshape, softmax, squeeze, stack, std, sum,
+    swapaxes, transpose, var, vstack,
 )  # fmt: skip
 from .core.storage import no_grad
 from .core.tensor import Tensor
