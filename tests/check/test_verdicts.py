@@ -185,6 +185,14 @@ def test_a_fine_staircase_may_be_meant(f, formula, x):
     assert verdict(f, 7.0, x) == "wrong"
 
 
+def test_a_wave_too_fine_to_measure_is_inconclusive():
+    def f(x):
+        return sin(x**2) + x
+
+    assert verdict(f, lambda x: 2 * x * cos(x**2) + 1, 1.388e7) == "inconclusive"
+    assert verdict(f, lambda x: -2 * x * cos(x**2) + 1, 1.388e7) != "right"
+
+
 def test_a_cusp_close_by_is_not_taken_for_rounding():
     def f(x):
         return abs(sin(x - 88490)) ** 0.5 / (-878900 * x) - log(x + 878900)

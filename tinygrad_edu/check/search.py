@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .problem import Bend, Indices, Line, Problem
-from .slope import EPS, Floats, Slope, glance, sweep
+from .slope import EPS, Floats, Slope, glance, steps_for, sweep
 
 RESOLUTION = 1e-4  # a pass rules out an error of this fraction of the gradient's scale
 SLACK = 1e-7  # the relative error that a right formula is allowed, for its own rounding
@@ -114,6 +114,7 @@ class Search:
             self._allow_for_rounding_in_f,
             self._allow_for_rounding_in_claim,
             self._allow_for_kinks,
+            self._allow_for_fine_waves,
         ):
             if finding.refuted and len(elements) == 1:
                 finding = allow(finding)
@@ -152,6 +153,15 @@ class Search:
         low, high = slope.value - kinks.value / 2, slope.value + kinks.value / 2
         slope = replace(slope, low=low, high=high, doubt=slope.doubt + kinks.doubt)
         return replace(finding, slope=slope, slack=finding.slack + SLACK * kinks.value)
+
+    def _allow_for_fine_waves(self, finding: Finding) -> Finding:
+        """A wave a few hundred floats long passes for noise, but the very finest steps trace it."""
+        line, claimed = finding.line, finding.claimed
+        finest = [(line(h) - line(-h)) / (2 * h) for h in steps_for(line.size)[:3]]
+        steep = abs(claimed) > 10 * max(abs(finding.slope.low), abs(finding.slope.high))
+        if steep and np.allclose(finest, claimed, rtol=0.3, atol=0):
+            return replace(finding, slope=replace(finding.slope, error=np.inf, doubt=np.inf))
+        return finding
 
     def _groups(self, which: int) -> list[Indices]:
         x, claim = self.problem.point[which].ravel(), self.claims[which].ravel()
