@@ -353,3 +353,14 @@ def test_a_module_that_computes_its_attributes(jit):
         return x * settings.scale
 
     follows(jit(f), f, [lambda: values.update(scale=3.0)], X)
+
+
+def test_a_write_to_a_slice_reaches_its_tensor(jit):
+    @jit
+    def add_one(x):
+        x += 1
+
+    whole = Tensor(np.zeros((2, 2)))
+    for x in whole[0], Tensor(X), whole[0], whole[1]:
+        add_one(x)
+    assert whole.tolist() == [[2, 2], [1, 1]] and add_one.traces == 1

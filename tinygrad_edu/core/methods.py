@@ -76,7 +76,7 @@ class ArrayMethods(Recorder):
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(self.out.shape)
 
     @property
     def T(self) -> Any:

@@ -60,9 +60,9 @@ def _standing_in(found: Survey) -> Iterator[None]:
         for container, before, _ in found.containers:
             undo.callback(_refill, container, before)
         for x, (values, grad) in found.tensors.items():
-            for slot in "out", "_lent", "_grad", "_requires_grad", "frozen":
+            for slot in "out", "_lent", "_view_of", "_grad", "_requires_grad", "frozen":
                 undo.callback(setattr, x, slot, getattr(x, slot))
-            x.out, x._lent, x._grad = values, None, grad
+            x.out, x._lent, x._view_of, x._grad = values, None, None, grad
         yield
 
 

@@ -40,6 +40,14 @@ def compiled_variant(found: Guards, program: Program, effects: Effects, kernel: 
             lent = f"{found.seen[id(x)].local}._lent"
             condition = f"{lent} is not None and {overlaps}({lent}, {arrays})"
             body.append(f"if {condition}: return {found.refer(PLAIN, 'PLAIN')}")
+    written = set(effects.written)
+    for x in found.tensors if written else ():
+        # A write to a slice reaches its tensor, and a slice that is lent sees writes to that.
+        local = found.seen[id(x)].local
+        condition = f"{local}._view_of" + (
+            "" if x in written else f" and {local}._lent is not None"
+        )
+        body.append(f"if {condition}: return {found.refer(PLAIN, 'PLAIN')}")
     body.append(f"outputs = run({', '.join(found.inputs[x] for x in program.inputs)})")
     body = _missing_on_error(body, found)
     body += [found.unless("outputs is not None"), f"[{', '.join(effects.locals)}] = outputs"]

@@ -21,8 +21,10 @@ PREDICATES = {function: Op(function.__name__, function, vjps=None) for function 
 def _all_finite(x: Any) -> bool:
     if isinstance(x, float):
         return math.isfinite(x)
-    # A finite sum of squares settles it in one quick call. Only if that overflows, look at each.
-    return math.isfinite(np.vdot(x, x)) or bool(np.isfinite(x).all())
+    # If a sum is finite, so is each term. Only if it is not, look at them one by one.
+    few = type(x) is np.ndarray and x.size <= 8
+    total = sum(x.ravel().tolist()) if few else np.vdot(x, x)
+    return math.isfinite(total) or bool(np.isfinite(x).all())
 
 
 def _all_between(x: Any, low: float, high: float) -> bool:
