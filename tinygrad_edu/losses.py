@@ -4,9 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from .core.storage import values_of
 from .core.tensor import Tensor
+from .ops import reductions
 from .ops.elementwise import logistic_loss, where
 from .ops.predicates import all_between
+
+_REDUCTIONS = {"mean": reductions.mean, "sum": reductions.sum}
 
 
 def mse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
@@ -64,7 +68,7 @@ def cross_entropy(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     if target.dtype.kind not in "iu":
         raise TypeError(f"class labels must be integers, not {target.dtype}; use .astype(int)")
     last = logits.shape[-1] - 1
-    if not all_between(target, 0, last):
+    if not all_between(values_of(target), 0, last):
         raise ValueError(f"class labels must lie in 0..{last}, but {_span(target)}; renumber them")
     rows = [np.arange(length) for length in target.shape]
     return _reduce(-log_p[(*rows, target)], reduction)
@@ -90,7 +94,7 @@ def _matched(input: Any, target: Any) -> tuple[Tensor, Tensor]:
 
 
 def _check_probabilities(x: Tensor, what: str, cure: str) -> None:
-    if not all_between(x, 0, 1):
+    if not all_between(values_of(x), 0, 1):
         raise ValueError(f"the {what} must lie in 0..1, but {_span(x)}; {cure}")
 
 
@@ -102,9 +106,9 @@ def _span(x: Tensor) -> str:
 
 
 def _reduce(losses: Tensor, reduction: str) -> Tensor:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
     if reduction == "none":
         return losses
-    total: Tensor = losses.mean() if reduction == "mean" else losses.sum()
+    if reduction not in _REDUCTIONS:
+        raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
+    total: Tensor = _REDUCTIONS[reduction](losses, axis=None, keepdims=False)
     return total

@@ -361,6 +361,6 @@ def test_a_write_to_a_slice_reaches_its_tensor(jit):
         x += 1
 
     whole = Tensor(np.zeros((2, 2)))
-    for x in whole[0], Tensor(X), whole[0], whole[1]:
-        add_one(x)
+    for row in 0, None, 0, 1:
+        add_one(Tensor(X) if row is None else whole[row])
     assert whole.tolist() == [[2, 2], [1, 1]] and add_one.traces == 1
