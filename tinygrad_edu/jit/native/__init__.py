@@ -1,8 +1,8 @@
 """The Numba back end: fuse a traced program into loops, and compile them to machine code.
 
-In reading order: rewrite, statements, lower (with formulas, builder and indexing), fuse, loops and
-driver make the source; build, machine (with intrinsics and elementary), linker and cache turn it
-into code that runs; repeat runs it many times.
+In reading order: rewrite, statements, lower (with formulas, builder and indexing), fuse, memory,
+loops and driver make the source; build, machine (with intrinsics and elementary), linker and cache
+turn it into code that runs; repeat runs it many times, and threads on many cores.
 """
 
 import functools
@@ -13,7 +13,7 @@ from .. import emit
 from ..program import Kernel, Program
 from .build import build
 from .driver import Driver
-from .loops import stored_as
+from .memory import stored_as
 from .repeat import can_loop, native_loop
 from .rewrite import in_simple_ops
 

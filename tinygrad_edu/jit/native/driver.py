@@ -10,9 +10,10 @@ import numpy as np
 from ...symbolic import Expr, Printer
 from ..program import Program
 from .formulas import STORED
-from .loops import RESERVED, Function
+from .loops import RESERVED, SPAN, Function
 from .lower import Lowering
 from .statements import Buffer, Call, Statement, View
+from .threads import Pass, in_threads, with_passes
 
 # The names that the loops use, which no array may take.
 VOCABULARY = (
@@ -31,25 +32,28 @@ class Driver:
             printer.refer(dtype, dtype.name)
         for word in (*VOCABULARY, *RESERVED):
             printer.identifier(word)
-        helpers: list[Any] = [np.asarray, np.empty, copy.copy, expect, strided]
+        helpers: list[Any] = [np.asarray, np.empty, copy.copy, expect, strided, in_threads]
         for helper in helpers:
             printer.refer(helper, helper.__name__)
         self.name = printer.identifier(program.name)
         lowering = Lowering(program, printer)
         self.outputs = lowering.outputs
         self.functions: list[Function] = []
-        self.calls_numpy = False
         self.allocated = 0  # bytes in each step
         self.lines: list[str] = []
         self.ready: set[Buffer] = set()
 
         stages = _stages(lowering.steps)
-        shared = _shared(stages) | set(filter(None, self.outputs))
+        self.shared = _shared(stages) | set(filter(None, self.outputs))
         for stage in stages:
             if isinstance(stage, Call):
                 self.call(stage)
+            elif isinstance(stage, Pass):
+                self.share(stage)
             else:
-                self.run(Function(printer.identifier("loops"), stage, shared))
+                name, arrays = self.define(stage, spanned=False)
+                self.unless(f"{name}({_tuple(list(arrays.values()))})")
+        self.all_native = [type(stage) for stage in stages] == [list] and all(self.outputs)
         results = [
             boxed(buffer.name, expr) if buffer else f"copy({printer.operand(expr)})"
             for expr, buffer in zip(program.outputs, self.outputs, strict=True)
@@ -65,13 +69,28 @@ class Driver:
             ]
         )
 
-    def run(self, function: Function) -> None:
+    def define(self, statements: list[Statement], spanned: bool) -> tuple[str, dict[Buffer, str]]:
+        """Add a function of loops. Returns its name, and the code for each of its arrays."""
+        function = Function(self.printer.identifier("loops"), statements, self.shared, spanned)
         self.functions.append(function)
-        arrays = [self.array(buffer, size) for buffer, size in function.parameters.items()]
-        self.lines += [f"if not {function.name}({_tuple(arrays)}):", "    return None"]
+        sizes = function.parameters.items()
+        return function.name, {x: self.array(x, size) for x, size in sizes if x is not SPAN}
+
+    def unless(self, passed: str) -> None:
+        self.lines += [f"if not {passed}:", "    return None"]
+
+    def share(self, stage: Pass) -> None:
+        name, arrays = self.define(stage.statements, spanned=True)
+        merges = {s.target.buffer: s.reducer.merge for s in stage.statements if s.reducer}
+        own = {
+            i: merges.get(buffer) if buffer in self.shared else None
+            for i, buffer in enumerate(arrays)
+            if buffer in merges or buffer not in self.shared
+        }
+        arguments = [name, str(stage.bounds), self.printer.refer(own, "own"), *arrays.values()]
+        self.unless(f"in_threads({', '.join(arguments)})")
 
     def call(self, call: Call) -> None:
-        self.calls_numpy = True
         expr, printer = call.expr, self.printer
         if call.out:
             a, b, out = map(self.view, (*call.operands.values(), call.out))
@@ -140,7 +159,7 @@ def _tuple(items: list[str]) -> str:
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
 
 
-Stage = Call | list[Statement]
+Stage = Call | Pass | list[Statement]
 
 
 def _stages(steps: Iterable[Statement | Call]) -> list[Stage]:
@@ -148,7 +167,7 @@ def _stages(steps: Iterable[Statement | Call]) -> list[Stage]:
     stages: list[Stage] = []
     for _, group in itertools.groupby(steps, type):
         run: list[Any] = list(group)
-        stages += run if isinstance(run[0], Call) else [run]
+        stages += run if isinstance(run[0], Call) else with_passes(run)
     return stages
 
 
@@ -160,7 +179,8 @@ def _shared(stages: list[Stage]) -> set[Buffer]:
         if isinstance(stage, Call):
             views = [*stage.operands.values(), *filter(None, [stage.out])]
         else:
-            views = [view for statement in stage for view in statement.views]
+            statements = stage.statements if isinstance(stage, Pass) else stage
+            views = [view for statement in statements for view in statement.views]
         buffers = {view.buffer for view in views}
         shared |= {buffer for buffer in buffers if buffer.source or buffer in seen}
         seen |= buffers

@@ -149,9 +149,15 @@ def python_agrees(expr: Expr) -> str | None:
 
 def reducer(name: str, dtype: DType) -> Reducer | None:
     if dtype == BOOL:
-        return {"all": Reducer("{} & {}", "True"), "any": Reducer("{} | {}", "False")}.get(name)
+        return {
+            "all": Reducer("{} & {}", "True", np.logical_and),
+            "any": Reducer("{} | {}", "False", np.logical_or),
+        }.get(name)
     if dtype not in COMPUTED:
         return None
     low, high = (-(2**63), 2**63 - 1) if dtype == INT else (-np.inf, np.inf)
-    code, start = {"sum": ("add", 0), "max": ("largest", low), "min": ("smallest", high)}[name]
-    return Reducer(code + "({}, {})", f"{dtype.name}({start})")
+    return {
+        "sum": Reducer("add({}, {})", "0.0" if dtype == FLOAT64 else f"{dtype.name}(0)", np.add),
+        "max": Reducer("largest({}, {})", f"{dtype.name}({low})", np.maximum),
+        "min": Reducer("smallest({}, {})", f"{dtype.name}({high})", np.minimum),
+    }.get(name)

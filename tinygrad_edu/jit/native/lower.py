@@ -18,7 +18,7 @@ from . import formulas
 from .builder import Builder, squeezed
 from .formulas import COMPUTED, dtype_of, is_storable
 from .indexing import indexed, picks_from_each_row, position
-from .statements import BOOL, Buffer, Call, Formula, Statement, View, compose
+from .statements import BOOL, Buffer, Call, Formula, Statement, compose
 
 LONGEST_FORMULA = 10  # ops on one line
 
@@ -47,8 +47,10 @@ class Lowering:
                 truth = expr if is_storable(expr) else self.call(Expr(True, TRUTH, (expr,)))
                 self.builder.require(self.value(truth))
         self.outputs: list[Buffer | None] = []
-        for expr in program.outputs:
-            self.outputs.append(self.output(expr))
+        for i, expr in enumerate(program.outputs):
+            self.outputs.append(buffer := self.output(expr))
+            if buffer:
+                buffer.name = printer.identifier(_ascii(program.labels.get(i, "result")))
 
     def lower(self, expr: Expr, uses: int) -> None:
         assert expr.op is not None
@@ -138,8 +140,8 @@ class Lowering:
         out = self.builder.new("joined", expr.value.shape, dtype_of(expr))
         axis, start = expr.params["axis"], 0
         for part in map(self.value, expr.inputs):
-            target = View(out.buffer, part.shape, out.strides, start * out.strides[axis])
-            target = indexed(self.builder, target, (), [])
+            place = structure.along(axis, slice(start, start + part.shape[axis]))
+            target = indexed(self.builder, out, place, [])
             self.builder.write(Statement(target, part.cast(dtype_of(expr))))
             start += part.shape[axis]
         return Formula.of(out)

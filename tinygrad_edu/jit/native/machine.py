@@ -6,6 +6,7 @@ take a fraction of the time. What comes out needs nothing of Numba's in order to
 """
 
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -149,8 +150,6 @@ def _optimise(module: Any) -> bytes:
     passes.getModulePassManager().run(module, passes)
     # LLVM ends the process if it cannot link a function, so find that out here.
     for function in module.functions:
-        if function.is_declaration and function.name.lstrip("_ZN0123456789").lower().startswith(
-            ("numba", "nrt")
-        ):
+        if function.is_declaration and re.search("numba|NRT", function.name):
             raise RuntimeError(f"this version of Numba needs {function.name}; use backend='numpy'")
     return bytes(machine.emit_object(module))

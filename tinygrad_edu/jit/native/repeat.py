@@ -36,7 +36,7 @@ def can_loop(program: Program, driver: Driver) -> bool:
     fed = all(
         kind_of(x.value) == kind_of(program.outputs[k].value) for x, k in program.feedback.items()
     )
-    return fed and len(driver.functions) == 1 and not driver.calls_numpy and all(driver.outputs)
+    return fed and driver.all_native
 
 
 def native_loop(program: Program, driver: Driver, step: Any) -> Callable[..., Any]:

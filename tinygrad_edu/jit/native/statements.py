@@ -115,6 +115,8 @@ class Formula(NamedTuple):
     def cast(self, dtype: DType) -> "Formula":
         if dtype == self.dtype:
             return self
+        if dtype == FLOAT64 and self.code.lstrip("-").isdigit():
+            return self._replace(code=self.code + ".0", dtype=dtype)
         return compose("{} != 0" if dtype == BOOL else f"{dtype.name}({{}})", [self], dtype)
 
 
@@ -132,6 +134,7 @@ def compose(code: str, operands: Sequence[Formula], dtype: DType) -> Formula:
 class Reducer(NamedTuple):
     code: str  # the next total, from the total so far and one more term
     start: str
+    merge: np.ufunc  # what makes one total of two
 
 
 @dataclass(eq=False)

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from tinygrad_edu.jit.native import threads
+from tinygrad_edu.ops.predicates import all_finite
+from tinygrad_edu.ops.structure import Slot, scatter_add
+
+
+@pytest.fixture(autouse=True)
+def three_eager_cores(monkeypatch):
+    monkeypatch.setattr(threads, "CORES", 3)
+    monkeypatch.setattr(threads, "WORK_PER_THREAD", 1)
+
+
+def test_each_kind_of_total_is_merged(agrees):
+    def f(x, w, labels):
+        h = np.tanh(x @ w)
+        centred = h - h.mean(0)  # which takes a second pass
+        counts = scatter_add(h, labels, key=(Slot.ARRAY,), shape=(4, 150))
+        totals = [h.max(), h.min(0), np.any(x > 9), np.all(x < 9), labels.sum(), x.T @ centred]
+        return [h, h.sum(1), counts, *totals]
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1001, 3))
+    x[-1, -1] = 10
+    kernel = agrees(f, x, rng.normal(size=(3, 150)), rng.integers(0, 4, 1001))
+    assert kernel.source.count("in_threads(") >= 2
+
+
+def test_a_check_fails_in_any_thread(compiled):
+    x = np.ones(1001)
+    kernel = compiled(lambda x: [x.sum()], x, checks=lambda x: [all_finite(1 / x)])
+    assert "[0, 256, 512, 1001]" in kernel.source
+    assert kernel.run(x) == (1001,)
+    for row in (0, 256, 1000):
+        assert kernel.run(np.where(np.arange(1001) == row, 0, x)) is None

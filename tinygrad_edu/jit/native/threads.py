@@ -1,0 +1,83 @@
+"""Share a long pass over the rows among the cores.
+
+Each thread takes a span of the blocks and keeps totals of its own, which are then added up in
+order. So a result depends on the number of cores, in its last digits, but never on their timing.
+"""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .formulas import ELEMENTARY
+from .fuse import Loop, block_size, fuse
+from .statements import Statement
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+WORK_PER_THREAD = 5_000_000  # operations, which take a few times as long as waking a thread does
+
+
+class Pass(NamedTuple):
+    """The statements of one loop over blocks, and the rows at which the threads' spans meet."""
+
+    statements: list[Statement]
+    bounds: list[int]
+
+
+def with_passes(statements: list[Statement]) -> Iterator[list[Statement] | Pass]:
+    """Cut out the passes that are worth sharing, and keep what lies between them."""
+    between: set[Statement] = set()
+    for node in fuse(statements):
+        bounds = _bounds(node) if isinstance(node, Loop) and node.range.part == "blocks" else []
+        if isinstance(node, Loop) and len(bounds) > 2:
+            if between:
+                yield [statement for statement in statements if statement in between]
+            yield Pass(list(node.axes), bounds)
+            between = set()
+        else:
+            between.update(node.axes if isinstance(node, Loop) else [node])
+    if between:
+        yield [statement for statement in statements if statement in between]
+
+
+def _bounds(loop: Loop) -> list[int]:
+    rows, block = loop.range.length, block_size(loop.range.length)
+    work = totals = 0
+    for statement in loop.axes:
+        formula = statement.formula
+        elementary = sum(formula.code.count(f"{name}(") for name in ELEMENTARY)
+        work += math.prod(formula.shape) * (formula.ops + 20 * elementary)
+        totals += (
+            statement.target.buffer.size if statement.reducer and statement.target.shift else 0
+        )
+    threads = max(1, min(CORES, rows // block, work // (WORK_PER_THREAD + 20 * totals)))
+    return [rows // block * i // threads * block for i in range(threads)] + [rows]
+
+
+def in_threads(
+    function: Callable[..., int], bounds: list[int], own: Mapping[int, Any], *arrays: Any
+) -> bool:
+    """`own` has the position of each array that threads cannot share, and how to merge it."""
+    others = [
+        [np.empty_like(array) if i in own else array for i, array in enumerate(arrays)]
+        for _ in bounds[2:]
+    ]
+    edges = np.array(bounds, np.int64)
+    first, *rest = [(edges[i : i + 2], *each) for i, each in enumerate([arrays, *others])]
+    running = [_pool(os.getpid()).submit(function, arguments) for arguments in rest]
+    passed = [function(first), *(future.result() for future in running)]
+    for each in others:
+        for i, merge in own.items():
+            if merge:
+                merge(arrays[i], each[i], out=arrays[i])
+    return all(passed)
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork does not inherit the threads."""
+    return ThreadPoolExecutor(CORES)
