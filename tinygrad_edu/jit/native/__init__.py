@@ -28,7 +28,8 @@ def compile_program(program: Program) -> Kernel:
     loops = "".join(f"{function.source}\n\n\n" for function in driver.functions)
     if len(loops) > MAX_CHARACTERS:
         return _in_numpy(program)
-    functions = build(loops, {f.name: list(map(stored_as, f.parameters)) for f in driver.functions})
+    signatures = [(f.name, tuple(map(stored_as, f.parameters))) for f in driver.functions]
+    functions = build(loops, tuple(signatures))
     _keep_freed_memory(driver.allocated)
     namespace = driver.printer.namespace | functions
     exec(compile(driver.source, f"<jit {driver.name}>", "exec"), namespace)

@@ -1,20 +1,22 @@
 """Get callable machine code for some loops: from the cache, or else from Numba."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .cache import cached
 from .linker import link
 
-Signatures = Mapping[str, Sequence[str]]  # for each function, the dtypes that it takes pointers to
+# Each function's name, and the dtypes that it takes pointers to.
+Signatures = tuple[tuple[str, tuple[str, ...]], ...]
 
 
+@functools.lru_cache(maxsize=32)  # a new trace often comes to the same loops
 def build(source: str, signatures: Signatures) -> dict[str, Any]:
     if not signatures:
         return {}
     code = cached(repr((source, signatures)), lambda: _compile(source, signatures))
-    return link(code, signatures)
+    return link(code, dict(signatures))
 
 
 def _compile(source: str, signatures: Signatures) -> bytes:
@@ -24,5 +26,6 @@ def _compile(source: str, signatures: Signatures) -> bytes:
     from . import elementary, intrinsics, machine
 
     names = {**vars(types), **vars(intrinsics), **elementary.FUNCTIONS}
-    names = {name: value for name, value in names.items() if not name.startswith("_")}
-    return machine.object_code(source, signatures, {**names, "inf": math.inf, "nan": math.nan})
+    return machine.object_code(
+        source, dict(signatures), {**names, "inf": math.inf, "nan": math.nan}
+    )

@@ -121,7 +121,7 @@ def object_code(
     source: str, signatures: Mapping[str, Sequence[str]], namespace: Mapping[str, Any]
 ) -> bytes:
     """Compile the functions of `source`, each of which takes pointers to the given dtypes."""
-    names = {"__name__": __name__, **namespace}
+    names = {**namespace, "__name__": __name__}
     exec(source, names)
     with global_compiler_lock:
         entries, library = ir.Module(), Library()

@@ -29,7 +29,7 @@ def repeat(plan, tuples, sources, histories, sizes):
 
 @functools.cache
 def _repeat() -> Any:
-    return build(SOURCE, {"repeat": ["int64"] * 5})["repeat"]
+    return build(SOURCE, (("repeat", ("int64",) * 5),))["repeat"]
 
 
 def can_loop(program: Program, driver: Driver) -> bool:
