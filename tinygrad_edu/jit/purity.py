@@ -89,6 +89,7 @@ UNSAFE_ATTRIBUTES = {"__dict__", "__globals__", "__getattribute__", "__closure__
 
 # Methods that no use of an existing object calls, so what they read does not matter.
 LIFECYCLE = {"__init__", "__post_init__", "__new__", "__init_subclass__", "__del__", "__repr__"}
+LIFECYCLE |= {"__replace__", "__annotate__", "__annotate_func__"}
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, types.EllipsisType)
 
@@ -99,7 +100,9 @@ def is_atom(value: Any) -> bool:
         return all(map(is_atom, (value.start, value.stop, value.step)))
     if type(value) is frozenset:
         return all(map(is_atom, value))
-    return type(value) in (*_ATOMS, object) or isinstance(value, np.generic | np.dtype | enum.Enum)
+    if isinstance(value, np.generic | np.dtype | enum.Enum | types.GenericAlias | types.UnionType):
+        return True
+    return type(value) in (*_ATOMS, object)
 
 
 def same(a: Any, b: Any) -> bool:

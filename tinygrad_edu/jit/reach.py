@@ -15,7 +15,8 @@ from . import purity
 from .guards import Guards, Place
 from .purity import is_trusted, names_in
 
-_HEAP_TYPE = 1 << 9  # the flag of a class written in Python, whose state is all in attributes
+# A class written in Python, whose state is all in attributes, is on the heap and can be changed.
+_IMMUTABLE, _HEAP = 1 << 8, 1 << 9
 _PLAIN_BASES = (object, types.SimpleNamespace, tuple, list, dict)
 # Python's own objects, such as loggers, files and queues, are there for their effects.
 _STATEFUL = sys.stdlib_module_names - {"collections", "types"}
@@ -117,7 +118,7 @@ def of_class(found: Guards, kind: type, label: str, names: frozenset[str]) -> It
 def _is_open(kind: type) -> bool:
     """Whether all that the class adds to an object can be seen from Python."""
     is_dict = issubclass(kind, dict) and purity.home(kind) == "collections"
-    return bool(kind.__flags__ & _HEAP_TYPE) or kind in _PLAIN_BASES or is_dict
+    return kind.__flags__ & (_HEAP | _IMMUTABLE) == _HEAP or kind in _PLAIN_BASES or is_dict
 
 
 def _read_by_library(value: Any) -> set[str]:
