@@ -31,12 +31,14 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress(total: int, label: str, unit: str) -> Iterator[Callable[[int], object]]:
-    """Give a function that advances a bar, which shows on a terminal once a job proves slow."""
+def progress(
+    total: int, label: str, unit: str, delay: float = 0.3
+) -> Iterator[Callable[[int], object]]:
+    """Give a function that advances a bar, which shows on a terminal after `delay` seconds."""
     if not sys.stderr.isatty():
         yield lambda amount: None
         return
     from tqdm import tqdm
 
-    with tqdm(total=total, desc=label, unit=unit, delay=0.3, leave=False) as bar:
+    with tqdm(total=total, desc=label, unit=unit, delay=delay, leave=False) as bar:
         yield bar.update

@@ -10,11 +10,11 @@ from tinygrad_edu.jit import jit
 
 Batch = tuple[Tensor, Tensor]
 
-# What the Numba back end costs and saves against the NumPy one, in seconds. Measured on six of
-# these networks, from 35 rows and no hidden layer to 1,024 rows and 256 hidden units.
-COMPILE_SECONDS = 0.7  # 0.3 to 1.1, with nothing cached
+# What the Numba back end costs and saves against the NumPy one, in seconds. Measured on networks
+# from 35 rows and no hidden layer to 1,024 rows and 256 hidden units.
+COMPILE_SECONDS = 1.0  # 0.3 to 1.7 for each shape, with nothing cached
 SAVING_PER_STEP = 18e-6  # Python's overhead
-SAVING_PER_VALUE = 9e-9  # 7e-9 to 12e-9 for each row and unit, by fusing the elementwise work
+SAVING_PER_VALUE = 8e-9  # 7e-9 to 12e-9 for each row and unit, by fusing the elementwise work
 
 
 def train(

@@ -3,11 +3,11 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import compress
+from functools import cache, cached_property
+from itertools import chain, compress, islice
 
 import numpy as np
 
@@ -45,53 +45,56 @@ def label_order(label: str) -> tuple[float, str, str]:
     return math.inf if math.isnan(value) else value, label.casefold(), label
 
 
-def look_up(function: Callable[[str], float], cells: list[str], dtype: type) -> Array:
+def look_up(function: Callable[[str], float], cells: Iterator[str], dtype: type) -> Array:
     """Apply `function` to every cell, stripped of spaces, by calling it on the distinct ones."""
-    results = {cell: function(cell.strip()) for cell in set(cells)}
-    return np.fromiter(map(results.__getitem__, cells), dtype, len(cells))
+    return np.fromiter(map(cache(lambda cell: function(cell.strip())), cells), dtype)
 
 
 @dataclass
 class Column:
     name: str
-    text: str  # all of the cells: one long string takes far less memory than a million short ones
+    pieces: list[str]  # runs of cells, joined: a string for each cell would take far more memory
     lines: Array
 
-    def cells(self, count: int | None = None) -> list[str]:
-        """The first `count` cells, or all of them. They may have spaces around them."""
-        return self.text.split(BREAK, count or -1)[:count]
+    def cells(self) -> Iterator[str]:
+        """The cells in order. They may have spaces around them."""
+        return chain.from_iterable(piece.split(BREAK) for piece in self.pieces)
+
+    def cell(self, row: int) -> str:
+        return next(islice(self.cells(), row, None)).strip()
 
     @cached_property
     def values(self) -> Array:
         """Each cell as a number, or NaN where it is missing or is text."""
-        cells = self.cells()
-        if "_" not in self.text:
+        if not any("_" in piece for piece in self.pieces):
             # Quick, where every cell is a number, or is one of the usual spellings of none.
-            for attempt in cells, map({"": "nan", "NA": "nan"}.get, cells, cells):
+            filled = map({"": "nan", "NA": "nan"}.get, self.cells(), self.cells())
+            for cells in self.cells(), filled:
                 with suppress(ValueError):
-                    return np.fromiter(attempt, float, len(cells))
-        return look_up(to_number, cells, float)
+                    return np.fromiter(cells, float, len(self.lines))
+        return look_up(to_number, self.cells(), float)
 
     @cached_property
     def missing(self) -> Array:
         missing = np.isnan(self.values)
         if missing.any():
-            words = list(compress(self.cells(), missing.tolist()))
+            words = compress(self.cells(), missing.tolist())
             missing[missing] = look_up(lambda cell: cell.lower() in MISSING, words, bool)
         return missing
 
     @cached_property
     def labels(self) -> tuple[list[str], Array]:
         """The distinct labels in order, and each row's place among them (−1 where missing)."""
-        cells = self.cells()
-        distinct = map(str.strip, set(cells))
+        distinct = map(str.strip, set(self.cells()))
         spelling = {cell: to_label(cell) for cell in distinct if cell.lower() not in MISSING}
         usual: dict[str, str] = {}
         for cell in sorted((cell for cell in spelling if cell.lower() in TRUTH), reverse=True):
             spelling[cell] = usual.setdefault(cell.lower(), cell)  # Yes and YES are one label
         labels = sorted(set(spelling.values()), key=label_order)
         place = {label: index for index, label in enumerate(labels)}
-        return labels, look_up(lambda cell: place.get(spelling.get(cell, ""), -1), cells, int)
+        return labels, look_up(
+            lambda cell: place.get(spelling.get(cell, ""), -1), self.cells(), int
+        )
 
     def is_numeric(self, rows: Array) -> bool:
         """Whether these rows are meant as numbers, even if some are mistyped or formatted."""
@@ -120,7 +123,7 @@ class Column:
         row = faulty[0]
         if np.isinf(self.values[row]):
             cause = "is infinite. Correct it, or leave it blank."
-        elif FORMATTED_NUMBER.fullmatch(self.cells()[row].strip()):
+        elif FORMATTED_NUMBER.fullmatch(self.cell(row)):
             cause = (
                 "has a decimal comma, a thousands separator or a symbol. "
                 "Save plain numbers, like 1234.5."
@@ -136,14 +139,13 @@ class Column:
         The sign of them is a column like 950, 1.200, 12.500, or 1.200 where 1500 is `typical`.
         """
         size = np.abs(self.values)
-        has_hundreds = np.any(size[size == size.round()] >= 100)
+        has_hundreds = np.any(size[size >= 100] % 1 == 0)
         expects_thousands = abs(typical) >= 1000
         if np.any(size >= 1000) or not (has_hundreds or expects_thousands):
             return
-        cells = self.cells()
-        pointed = np.array(["." in cell for cell in cells])
+        pointed = np.array(["." in cell for cell in self.cells()])
         is_mixed = np.any(~pointed & ~self.missing)
-        grouped = map(POINT_GROUPED.fullmatch, compress(cells, pointed))
+        grouped = map(POINT_GROUPED.fullmatch, compress(self.cells(), pointed))
         if pointed.any() and (is_mixed or expects_thousands) and all(grouped):
             raise self.error(
                 int(pointed.argmax()),
@@ -170,5 +172,5 @@ class Column:
             raise self.error(int(np.argmax(codes == code)), cause)
 
     def error(self, row: int, cause: str) -> InputError:
-        cell = shorten(self.cells()[row].strip())
+        cell = shorten(self.cell(row))
         return InputError(f"line {self.lines[row]}, column {self.name!r}: {cell!r} {cause}")

@@ -102,13 +102,13 @@ def fit(
 
     splits = stratified_folds(y[labelled], folds or min(5, most_folds), seed)
     trials = []
-    with progress(folds or 1, "fitting", "model") as advance:
+    with progress((folds or 0) + 1, "fitting", "model", delay=0) as advance:
         for training, held_out in islice(splits, folds or 1):
             trials.append(run_trial(labelled[training], labelled[held_out]))
             advance(1)
-    kept = trials[0]
-    if folds:  # nothing is held out from the final model, so its trial's scores go unused
-        kept = run_trial(np.random.default_rng(seed).permutation(labelled), labelled[:1])
+        kept = trials[0]
+        if folds:  # nothing is held out from the final model, so its trial's scores go unused
+            kept = run_trial(np.random.default_rng(seed).permutation(labelled), labelled[:1])
 
     notes = kept.notes + describe_gaps(kept.classifier.features, table)
     if len(labelled) < len(table):

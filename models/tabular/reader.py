@@ -45,7 +45,9 @@ class Table:
         key = name_key(name)
         if key in self.columns:
             return self.columns[key]
-        if any(key == name_key(cell) for c in self.columns.values() for cell in c.cells(20)):
+        if any(
+            key == name_key(cell) for c in self.columns.values() for cell in islice(c.cells(), 20)
+        ):
             advice = HEADER_RULE
         elif nearest := difflib.get_close_matches(key, self.columns, n=1):
             advice = f"Did you mean {self.columns[nearest[0]].name!r}?"
@@ -57,8 +59,8 @@ class Table:
         """Refuse a row of totals: one that says so, or whose numbers are all sums of the rest."""
         sums = []
         for column in self.columns.values():
-            last = column.text.rpartition(BREAK)[2].strip()
-            if TOTAL.fullmatch(last) and len(self) > 2 and column.text.count(last) == 1:
+            last = column.pieces[-1].rpartition(BREAK)[2].strip()
+            if TOTAL.fullmatch(last) and len(self) > 2 and "".join(column.pieces).count(last) == 1:
                 raise column.error(len(self) - 1, TOTALS_RULE)
             if np.isfinite(to_number(last)):
                 others, total = (
@@ -125,8 +127,7 @@ def parse(text: io.TextIOWrapper) -> Table:
 
     table = Table({}, np.array(lines), blank_lines)
     for position, name in enumerate(names):
-        column = Column(name, BREAK.join(pieces[position]), table.lines)
-        pieces[position].clear()
+        column = Column(name, pieces[position], table.lines)
         if name:
             table.columns[name_key(name)] = column
         elif position > 0 and not column.missing.all():  # an unnamed first column is an index

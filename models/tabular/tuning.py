@@ -109,7 +109,7 @@ class Problem:
 
         def loss_of(x: Tensor, y: Tensor) -> Tensor:
             squares: Tensor = (u * stretch).square().sum()  # turning by `axes` keeps lengths
-            if self.hidden:
+            if twin.hidden is not None:
                 squares += twin.output.weight.square().sum()
             return twin.loss(x, y) + strength * squares
 
@@ -117,7 +117,7 @@ class Problem:
         optimizer = optim.Adam(twin.parameters(), lr=rate, betas=(0.9, 0.99))
         steps = max(300 if self.hidden else 200, MIN_EPOCHS * len(batches))
         pauses = [steps * stage // STAGES for stage in range(1, STAGES + 1)]
-        runs *= math.ceil(self.folds / 2)  # the folds come in two sizes
+        runs *= math.ceil(self.folds / 3)  # the folds come in about three shapes
         for done in chain([] if start else [0], train(loss_of, optimizer, batches, pauses, runs)):
             optimizer.lr = rate * (1 + math.cos(math.pi * done / steps)) / 2
             state = twin.state_dict()

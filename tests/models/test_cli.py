@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from models.tabular import fit
+
 ROOT = Path(__file__).parents[2]
 MODEL = ROOT / "tests/models/tabular/format_1.npz"
 
@@ -34,6 +36,14 @@ def test_fit_then_predict(command, write, shoppers):
     assert status == 0
     assert [row[0] for row in csv.reader(io.StringIO(output))][1:] == ["$\\frac{$ 예", "_no"]
     assert "'Rome' in city" in notes
+
+
+def test_a_terminal_shows_a_bar_from_the_start_of_fitting(monkeypatch, write, shoppers):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    fit(write(**shoppers), "bought")
+    assert "fitting:   0%" in terminal.getvalue()
 
 
 @pytest.mark.parametrize(
