@@ -108,6 +108,11 @@ def test_check_op_finds(forward, rule, words):
     assert words in str(failure.value)
 
 
+def test_check_op_tries_the_extremes_however_few_its_examples():
+    relu6 = Op("relu6", lambda x: np.clip(x, 0, 6), [lambda grad, out, x: grad * (x > 0)])
+    assert check_op(relu6, examples=1, raise_on_failure=False).verdict == "wrong"
+
+
 def test_check_op_refuses_what_it_cannot_test():
     with pytest.raises(ValueError, match="no rule"):
         check_op(Op("floor", np.floor, vjps=None))

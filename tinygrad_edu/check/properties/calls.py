@@ -1,7 +1,7 @@
 """Valid calls of an op. Its `shapes` names a family, which knows what else such an op needs."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,16 @@ from hypothesis import strategies as st
 from ...ops import Domain, Op
 from ...ops.op import Shape
 from ...ops.structure import Slot
-from .strategies import arrays, axes, indices, partner, partners, right_factor, shapes
+from .strategies import (
+    arrays,
+    axes,
+    indices,
+    partner,
+    partners,
+    right_factor,
+    round_numbers,
+    shapes,
+)
 
 # For each input, the shape of a float array or else a constant; and the keywords.
 Layout = tuple[Sequence[Any], dict[str, Any]]
@@ -32,6 +41,19 @@ def calls(draw: st.DrawFn, op: Op) -> Call:
         for i, slot in enumerate(slots)
     ]
     return Call(inputs, params)
+
+
+def extreme_calls(op: Op) -> Iterator[Call]:
+    """Each input in turn at each extreme value, which random draws may well miss."""
+    domains = [
+        domain_of(op, i) for i in range(len(op.vjps or ()) if op.shapes == "broadcast" else 0)
+    ]
+    for position, domain in enumerate(domains):
+        for value in round_numbers(domain, extreme=True):
+            if value not in round_numbers(domain):
+                inputs = [round_numbers(other)[0] for other in domains]
+                inputs[position] = value
+                yield Call([np.array(x) for x in inputs], op.params)
 
 
 def domain_of(op: Op, position: int) -> Domain:

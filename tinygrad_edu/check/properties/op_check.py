@@ -13,7 +13,7 @@ from ..culprit import input_names
 from ..gradcheck import gradcheck
 from ..problem import random_upstream
 from ..report import CheckFailed, Report, deliver
-from .calls import Call, call_source, calls, source
+from .calls import Call, call_source, calls, extreme_calls, source
 
 
 def check_op(
@@ -31,6 +31,22 @@ def check_op(
     passed: list[Call] = []
     skipped: list[Report] = []
 
+    def smooth(call: Call) -> bool:
+        return op.kink is None or bool(np.all(op.kink(*call.inputs, **call.params) != 0))
+
+    def passes(call: Call) -> bool:
+        with np.errstate(all="ignore"):
+            report = _check_call(op, call, order)
+        # A jump or rounding in a few examples says nothing about the op. Any other doubt does.
+        if report.verdict == "inconclusive" and report.worst:
+            skipped.append(report)
+            return False
+        if not report:
+            example = call_source(op.name, [source(x) for x in call.inputs], call.params)
+            notes = (*report.diagnosis, f"Smallest example: {example}")
+            raise CheckFailed(replace(report, diagnosis=notes, op=report.op or op.name, site=None))
+        return True
+
     @settings(
         max_examples=examples,
         derandomize=True,
@@ -42,21 +58,14 @@ def check_op(
     )
     @given(calls(op))
     def test(call: Call) -> None:
-        assume(op.kink is None or np.all(op.kink(*call.inputs, **call.params) != 0))
-        with np.errstate(all="ignore"):
-            report = _check_call(op, call, order)
-        # A jump or rounding in a few examples says nothing about the op. Any other doubt does.
-        if report.verdict == "inconclusive" and report.worst:
-            skipped.append(report)
-            return
-        if not report:
-            example = call_source(op.name, [source(x) for x in call.inputs], call.params)
-            notes = (*report.diagnosis, f"Smallest example: {example}")
-            raise CheckFailed(replace(report, diagnosis=notes, op=report.op or op.name, site=None))
-        passed.append(call)
+        assume(smooth(call))
+        if passes(call):
+            passed.append(call)
 
     try:
         test()
+        for call in filter(smooth, extreme_calls(op)):
+            passes(call)
     except CheckFailed as failure:
         return deliver(failure.report, raise_on_failure)
     except Unsatisfiable:

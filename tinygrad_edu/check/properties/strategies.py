@@ -24,8 +24,7 @@ def inside(values: Any, domain: Domain, margin: float = 0.0) -> bool:
     return bool(np.all(fits & (abs(values) > margin) if domain.but_zero else fits))
 
 
-@functools.cache
-def elements(domain: Domain = REAL, extreme: bool = False) -> st.SearchStrategy[float]:
+def round_numbers(domain: Domain, extreme: bool = False) -> list[float]:
     """Round numbers in a domain: up to ±3, or with `extreme` from ±0.01 to ±12."""
     sizes = _SIZES + _EXTREMES * extreme
     values = [x for size in sizes for x in (size, 0.0 - size) if inside(x, domain)]
@@ -34,7 +33,13 @@ def elements(domain: Domain = REAL, extreme: bool = False) -> st.SearchStrategy[
             values += [domain.low + (domain.high - domain.low) * k / 8 for k in range(1, 8)]
         else:
             values += [x for size in sizes for x in (domain.low + size, domain.high - size)]
-    return st.sampled_from([x for x in dict.fromkeys(values) if inside(x, domain)])
+    return [x for x in dict.fromkeys(values) if inside(x, domain)]
+
+
+@functools.cache
+def elements(domain: Domain = REAL, extreme: bool = False) -> st.SearchStrategy[float]:
+    """One of `round_numbers`."""
+    return st.sampled_from(round_numbers(domain, extreme))
 
 
 @functools.cache
