@@ -113,7 +113,8 @@ class Problem:
                 squares += twin.output.weight.square().sum()
             return twin.loss(x, y) + strength * squares
 
-        rate = 0.1 if self.hidden else 0.2
+        # Weights that are already large must take steps in proportion, if they are to grow further.
+        rate = 0.1 if self.hidden else max(0.2, 0.1 * np.abs(u.numpy()).max().item())
         optimizer = optim.Adam(twin.parameters(), lr=rate, betas=(0.9, 0.99))
         steps = max(300 if self.hidden else 200, MIN_EPOCHS * len(batches))
         pauses = [steps * stage // STAGES for stage in range(1, STAGES + 1)]

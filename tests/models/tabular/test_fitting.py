@@ -65,6 +65,12 @@ def test_a_few_huge_values_do_not_hide_a_column(write):
     assert fit(write(a=a, b=b, y=y), "y").scores.accuracy > 0.97
 
 
+def test_many_classes_in_a_row_are_separated(write):
+    labels = np.arange(600) % 20
+    x = labels + np.random.default_rng(0).normal(size=600) / 10
+    assert fit(write(x=x, y=labels), "y").scores.log_loss < 0.1
+
+
 def test_a_network_learns_a_rare_class(write):
     rng = np.random.default_rng(0)
     x, z = rng.normal(size=(2, 2_000))
