@@ -61,6 +61,10 @@ class _Call:
         # Always a new node. In grad(lambda y: x * y)(x), only the second factor is the variable.
         if isinstance(x, Tensor) and x.requires_grad:
             return +x
+        if isinstance(x, Tensor):
+            leaf = x.detach()  # which copies nothing
+            leaf.requires_grad, leaf.name = True, x.name
+            return leaf
         try:
             return Tensor(x, requires_grad=True)
         except (TypeError, ValueError) as error:

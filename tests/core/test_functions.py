@@ -118,3 +118,11 @@ def test_matmul_never_drops_zero_times_infinity(rows, inner, columns):
         for a, b in (0, np.inf), (np.inf, 0):
             product = Tensor(np.full((rows, inner), a * 1.0)) @ np.full((inner, columns), b * 1.0)
             assert np.isnan(product).all()
+
+
+def test_a_large_broadcast_gradient_reaches_products_and_leaves():
+    x, w = Tensor(np.ones((300, 100)), True), Tensor(np.ones((100, 100)), True)
+    ((x @ w).sum() + x.reshape(-1).mean()).backward()
+    x.grad += 1
+    assert_allclose(x.grad, np.full((300, 100), 101 + 1 / 30_000))
+    assert_allclose(w.grad, np.full((100, 100), 300))

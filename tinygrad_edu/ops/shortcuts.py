@@ -3,12 +3,14 @@
 There are no derivatives here, and nothing that is needed to understand them.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 NARROW = 64  # columns
 TALL = 64  # rows
+SMALL = 20_000  # elements
 
 
 def suits_dot(a: Any, b: Any) -> bool:
@@ -40,3 +42,12 @@ def reduce(ufunc: Any, x: Any, axis: Any, keepdims: bool) -> Any:
     else:
         out = ufunc.reduce(x.T.copy(), 1 if down else 0)
     return (out[None] if down else out[:, None]) if keepdims else out
+
+
+def broadcast_to(x: Any, shape: tuple[int, ...]) -> Any:
+    """np.broadcast_to takes longer to make its view than a small array takes to fill."""
+    if math.prod(shape) > SMALL:
+        return np.broadcast_to(x, shape)
+    out = np.empty(shape, x.dtype)
+    out[...] = x
+    return out

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from . import shortcuts
 from .op import Op, Shape
 
 astype: Op = Op(
@@ -35,16 +36,12 @@ transpose: Op = Op(
 )
 
 
-def _broadcast_to(x: Any, shape: Shape) -> Any:
-    # A copy, because np.broadcast_to is slow to make its view and BLAS cannot read it.
-    out = np.empty(shape, x.dtype)
-    out[...] = x
-    return out
-
-
 # The backward pass sums over broadcast axes for every op, which leaves this rule nothing to do.
 broadcast_to = Op(
-    "broadcast_to", _broadcast_to, vjps=[lambda grad, out, x, shape: grad], shapes="broadcast_to"
+    "broadcast_to",
+    shortcuts.broadcast_to,
+    vjps=[lambda grad, out, x, shape: grad],
+    shapes="broadcast_to",
 )
 
 # Indexing. Index arrays are inputs like any other, so they are recorded like any other. `key` is
