@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tinygrad_edu.jit.native import cache
+from tinygrad_edu.jit.native.build import build
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
@@ -68,6 +69,7 @@ def f(x):
 
 total = jit(f, backend="numba")(np.arange(3.0))
 """
+    build.cache_clear()
     first = {}
     exec(script, first)
     report = "print(total, 'numba' in sys.modules)"

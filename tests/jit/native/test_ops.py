@@ -11,7 +11,6 @@ from tinygrad_edu.ops.predicates import all_between, all_finite
 from tinygrad_edu.ops.structure import Slot, scatter_add
 
 SPECIAL = np.array([np.nan, -np.inf, -800, -2.5, -1, -0.0, 0, 1e-310, 0.5, 1, 3, 800, np.inf])
-rng = np.random.default_rng(0)
 
 
 def normal(*shape, dtype=np.float64):
@@ -45,6 +44,13 @@ def test_every_elementwise_op_at_special_values(compiled, dtype):
             np.testing.assert_allclose(
                 got, want, 8 * np.finfo(dtype).eps, 1e-320, strict=True, err_msg=str(i)
             )
+
+
+def test_powers_at_the_ends_of_the_range(compiled):
+    x = np.array([-np.inf, -0.0, 1e155])
+    root, inverse_square = compiled(lambda x: [x**0.5, x**-2], x).run(x)
+    assert np.isnan(root[0]) and np.signbit(root[1])
+    np.testing.assert_allclose(inverse_square, [0, np.inf, 1e-310], 1e-12)
 
 
 def test_arithmetic_is_rounded_as_numpy_rounds_it(agrees):

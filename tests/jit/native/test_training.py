@@ -1,6 +1,8 @@
 """Whole training steps: fusion, blocks of rows and the native loop, against the plain engine."""
 
+import gc
 import time
+import weakref
 from itertools import pairwise
 
 import numpy as np
@@ -106,6 +108,32 @@ def test_a_loop_stops_before_the_step_that_fails(compiled, own_op, n, done):
     np.testing.assert_allclose(histories[0], [3, 7e100, 3e200][:done])
     np.testing.assert_allclose(outputs[1], (b if done % 2 else a) * 1e100**done)
     assert (type(outputs[0]), repr(outputs[3])) == (np.float64, repr(10 + done))
+
+
+@pytest.mark.parametrize("function", [np.tanh, np.cumsum])  # in loops, and left to NumPy
+def test_the_first_calls_arrays_are_not_kept_alive(function):
+    f, x = jit(lambda x: function(x) * 2, backend="numba"), np.ones(5)
+    f.repeat(5, x)
+    array = weakref.ref(x)
+    del x
+    gc.collect()
+    assert array() is None and f.plain_calls == 0
+
+
+def test_a_loop_reads_constants_and_inputs_as_they_are_now():
+    x, total = np.asfortranarray(np.arange(6.0).reshape(2, 3)), [np.zeros(3)]
+
+    @jit(backend="numba")
+    def step(x):
+        total[0] = total[0] + (x * np.arange(6.0)[::-2]).sum(0)
+        return total[0].max() > 100, total[0].sum().item()
+
+    step.repeat(5, x)
+    x *= 2
+    above, sums = step.repeat(5, x)
+    assert total[0].tolist() == [225, 225, 105]
+    assert sums.tolist() == [259, 333, 407, 481, 555] and above.all()
+    assert step.plain_calls == 0
 
 
 def test_a_huge_program_is_left_to_numpy(compiled):

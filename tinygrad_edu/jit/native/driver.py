@@ -9,7 +9,7 @@ import numpy as np
 
 from ...symbolic import Expr, Printer
 from ..program import Program
-from .formulas import STORED
+from .formulas import BUILT_IN, ELEMENTARY, STORED
 from .loops import RESERVED, SPAN, Function
 from .lower import Lowering
 from .statements import Buffer, Call, Statement, View
@@ -17,9 +17,9 @@ from .threads import Pass, in_threads, with_passes
 
 # The names that the loops use, which no array may take.
 VOCABULARY = (
-    *("exp", "log", "log1p", "tanh", "sign", "sqrt", "sin", "cos", "power", "whole_power", "inf"),
-    *("floor", "ceil", "rint", "where", "maximum", "minimum", "largest", "smallest", "add", "nan"),
-    *("product", "scratch", "fill", "interleave", "uint64"),
+    *(*ELEMENTARY, *BUILT_IN, "sign", "power", "whole_power", "where", "maximum", "minimum"),
+    *("largest", "smallest", "add", "product", "scratch", "fill", "interleave"),
+    *("uint64", "inf", "nan"),
 )
 
 
@@ -103,15 +103,15 @@ class Driver:
 
     def array(self, buffer: Buffer, size: int) -> str:
         """Code for the buffer as a contiguous array, made or converted at its first use."""
-        name, source = buffer.name, buffer.source
+        name, source, order = buffer.name, buffer.source, buffer.order
         dtype = self.printer.refer(buffer.dtype, buffer.dtype.name)
         if source is None:
             code = f"empty({buffer.shape if size == buffer.size else size}, {dtype})"
         elif source.is_constant:
-            self.printer.namespace.setdefault(name, as_array(source.value, buffer))
+            self.printer.namespace.setdefault(name, np.asarray(source.value, buffer.dtype, order))
             return name
         elif type(source.value) is np.ndarray:
-            code = f"asarray({name}, {dtype}, {buffer.order!r})"
+            code = f"asarray({name}, {dtype}, {order!r})"
         else:
             return f"asarray({name}, {dtype})"  # the number itself may be wanted again
         if buffer not in self.ready:
@@ -127,10 +127,6 @@ class Driver:
         if view == whole.moved(np.transpose):
             return f"{array}.T"
         return f"strided({array}, {view.shape}, {view.strides})"
-
-
-def as_array(value: Any, buffer: Buffer) -> Any:
-    return np.asarray(value, buffer.dtype, "F" if buffer.order == "F" else "C")
 
 
 def boxed(array: str, expr: Expr) -> str:

@@ -128,8 +128,12 @@ def _ufunc(function: np.ufunc, expr: Expr) -> Recipe | None:
         return None
     last = expr.inputs[-1]
     if function is np.power and last.is_constant and np.ndim(last.value) == 0:
-        if last.value in range(-2, 9):
+        if last.value in range(-1, 9):
             return Recipe(f"whole_power({{}}, {int(last.value)})", [dtype])
+        if last.value == -2:  # in the other order, the square could overflow
+            return Recipe("whole_power(whole_power({}, -1), 2)", [dtype])
+        if last.value == 0.5 and type(expr.value) is np.ndarray:  # as in NumPy: NaN at -inf
+            return Recipe("sqrt({})", [dtype])
         if last.value in (0.5, -0.5):  # LLVM makes the inner power a square root
             root = f"power({{}}, {dtype.name}(0.5))"
             return Recipe(root if last.value > 0 else f"whole_power({root}, -1)", [dtype])

@@ -22,11 +22,11 @@ llvm.initialize_native_asmprinter()
 
 def processor() -> tuple[str, str, str]:
     """The system, the model and the instructions that it has."""
-    return (
-        llvm.get_process_triple(),
-        llvm.get_host_cpu_name(),
-        llvm.get_host_cpu_features().flatten(),
-    )
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # on some systems LLVM cannot list them, and goes by the model
+        features = ""
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
 def target_machine() -> Any:

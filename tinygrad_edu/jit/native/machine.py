@@ -3,6 +3,8 @@
 `numba.njit` would do, but it is built for any Python at all. These loops need three of its stages
 (read the bytecode, infer the types, write LLVM IR) and one run of LLVM's optimiser, which together
 take a fraction of the time. What comes out needs nothing of Numba's in order to run.
+
+These stages are not public, so build.py tries them out before it trusts them.
 """
 
 import functools
@@ -117,10 +119,10 @@ def _entry(module: Any, name: str, callee: Translation) -> None:
     builder.ret(builder.zext(_call(builder, callee, pointers), I64))
 
 
-def object_code(
+def compile_module(
     source: str, signatures: Mapping[str, Sequence[str]], namespace: Mapping[str, Any]
-) -> bytes:
-    """Compile the functions of `source`, each of which takes pointers to the given dtypes."""
+) -> Any:
+    """LLVM IR for the functions of `source`, each of which takes pointers to the given dtypes."""
     names = {**namespace, "__name__": __name__}
     exec(source, names)
     with global_compiler_lock:
@@ -139,7 +141,7 @@ def object_code(
         return _optimise(module)
 
 
-def _optimise(module: Any) -> bytes:
+def _optimise(module: Any) -> Any:
     machine = target_machine()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=2)
@@ -151,5 +153,5 @@ def _optimise(module: Any) -> bytes:
     # LLVM ends the process if it cannot link a function, so find that out here.
     for function in module.functions:
         if function.is_declaration and re.search("numba|NRT", function.name):
-            raise RuntimeError(f"this version of Numba needs {function.name}; use backend='numpy'")
-    return bytes(machine.emit_object(module))
+            raise RuntimeError(f"the code would need {function.name} in order to run")
+    return module

@@ -1,16 +1,15 @@
 """Many steps in one call, with no Python between them."""
 
 import ctypes
-import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..program import Program
 from .build import build
-from .driver import Driver, as_array, kind_of
-from .statements import Buffer
+from .driver import Driver, kind_of
+from .statements import DType
 
 # There are two sets of outputs. Each step reads the state from one and writes to the other, so
 # nothing is copied, and a step that fails leaves the one before it whole.
@@ -27,9 +26,15 @@ def repeat(plan, tuples, sources, histories, sizes):
 """
 
 
-@functools.cache
-def _repeat() -> Any:
-    return build(SOURCE, (("repeat", ("int64",) * 5),))["repeat"]
+class Parameter(NamedTuple):
+    """Where a step finds one of its arrays. State is both an input and an output."""
+
+    size: int
+    dtype: DType
+    order: Any
+    input: int | None
+    output: int | None
+    constant: Any
 
 
 def can_loop(program: Program, driver: Driver) -> bool:
@@ -40,49 +45,56 @@ def can_loop(program: Program, driver: Driver) -> bool:
 
 
 def native_loop(program: Program, driver: Driver, step: Any) -> Callable[..., Any]:
-    parameters = driver.functions[0].parameters
-    outputs: list[Buffer] = list(filter(None, driver.outputs))
-    results = outputs[: program.results]
-    address = ctypes.cast(step, ctypes.c_void_p).value
+    """The kernel's `loop`. It must not refer to the program, which holds the traced arrays."""
+    repeat = build(SOURCE, (("repeat", ("int64",) * 5),))["repeat"]
+    parameters, results = _parameters(program, driver), program.results
+    outputs = [(buffer.shape, buffer.dtype) for buffer in driver.outputs if buffer]
+    kinds = [type(expr.value) for expr in program.outputs]
 
     def loop(n: int, *inputs: Any) -> tuple[int, tuple[Any, ...] | None, list[Any]]:
-        given = dict(zip(program.inputs, inputs, strict=True))
-        sides = [{buffer: np.empty(buffer.shape, buffer.dtype) for buffer in outputs} for _ in "ab"]
-        histories = [np.empty((n, *buffer.shape), buffer.dtype) for buffer in results]
-        arrays: list[list[Any]] = [[], []]
-        try:
-            for buffer, size in parameters.items():
-                source = buffer.source
-                if source in program.feedback:
-                    pair = [side[outputs[program.feedback[source]]] for side in sides[::-1]]
-                    pair[0][...] = given[source]
-                elif source is not None:
-                    pair = [as_array(given.get(source, source.value), buffer)] * 2
-                elif buffer in outputs:
-                    pair = [side[buffer] for side in sides]
-                else:
-                    pair = [np.empty(size, buffer.dtype)] * 2
-                for side, array in zip(arrays, pair, strict=True):
-                    side.append(array)
-        except OverflowError:  # a Python int has outgrown int64
-            return 0, None, [history[:0] for history in histories]
-        tuples = [tuple(side) for side in arrays]
+        even, odd = sides = [[np.empty(*output) for output in outputs] for _ in range(2)]
+        histories = [np.empty((n, *shape), dtype) for shape, dtype in outputs[:results]]
+        tuples = list(zip(*(_arrays(x, inputs, even, odd) for x in parameters), strict=True))
         tables = [
-            [address, n, len(results)],
-            [id(side) for side in tuples],
-            [side[buffer].ctypes.data for side in sides for buffer in results],
+            [ctypes.cast(step, ctypes.c_void_p).value, n, results],
+            [id(arrays) for arrays in tuples],
+            [array.ctypes.data for side in sides for array in side[:results]],
             [history.ctypes.data for history in histories],
-            [buffer.size * buffer.dtype.itemsize for buffer in results],
+            [array.nbytes for array in even[:results]],
         ]
-        done = _repeat()(tuple(np.array(table, np.int64) for table in tables))
-        pairs = zip(sides[(done - 1) % 2].values(), program.outputs, strict=True)
-        last = tuple(_like(array, expr.value) for array, expr in pairs) if done else None
-        return done, last, [history[:done] for history in histories]
+        done = repeat(tuple(np.array(table, np.int64) for table in tables))
+        pairs = zip(sides[(done - 1) % 2], kinds, strict=True)
+        last = tuple(x if kind is np.ndarray else kind(x[()]) for x, kind in pairs)
+        return done, last if done else None, [history[:done] for history in histories]
 
     return loop
 
 
-def _like(array: Any, model: Any) -> Any:
-    if type(model) is np.ndarray:
-        return array
-    return array[()] if isinstance(model, np.generic) else array.item()
+def _parameters(program: Program, driver: Driver) -> list[Parameter]:
+    inputs: dict[Any, int] = {x: i for i, x in enumerate(program.inputs)}
+    # A buffer is an output, or its source is fed by one.
+    outputs: dict[Any, int] = {buffer: k for k, buffer in enumerate(driver.outputs)}
+    outputs |= program.feedback
+    return [
+        Parameter(
+            size,
+            buffer.dtype,
+            buffer.order,
+            inputs.get(buffer.source),
+            outputs.get(buffer.source or buffer),
+            driver.printer.namespace.get(buffer.name),
+        )
+        for buffer, size in driver.functions[0].parameters.items()
+    ]
+
+
+def _arrays(x: Parameter, inputs: Any, even: list[Any], odd: list[Any]) -> list[Any]:
+    """The parameter's array in the even steps, and in the odd ones."""
+    if x.output is None:
+        given = x.constant if x.input is None else inputs[x.input]
+        array = np.empty(x.size, x.dtype) if given is None else np.asarray(given, x.dtype, x.order)
+        return [array, array]
+    if x.input is None:
+        return [even[x.output], odd[x.output]]
+    odd[x.output][...] = inputs[x.input]  # as if there had been a step before the first
+    return [odd[x.output], even[x.output]]

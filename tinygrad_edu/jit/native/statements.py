@@ -8,7 +8,7 @@ a target whose stride is 0 along the axes that it sums.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Buffer:
     name: str
     dtype: DType
     shape: Shape
-    order: str = "C"
+    order: Literal["C", "F"] = "C"
     source: Expr | None = None
 
     @property
