@@ -182,3 +182,18 @@ def test_leaves_own_their_gradients():
     a.grad += 1
     assert_array_equal(a.grad, [[3, 3]])
     assert_array_equal(b.grad, [[2, 2]])
+
+
+@pytest.mark.parametrize("f", [lambda x: x.flatten(), lambda x: x.prod(0), lambda x: x.clip()])
+@pytest.mark.parametrize("dtype", [int, float])
+def test_what_numpy_copies_is_no_view(f, dtype):
+    x = Tensor([[1, 2]], dtype=dtype)
+    y = f(x)
+    y += 10
+    assert x.tolist() == [[1, 2]]
+
+
+def test_an_update_of_a_recorded_slice_is_not_lost_silently():
+    row = T([[1, 2]])[0]
+    with no_grad(), pytest.raises(GradientError, match=r"\.data"):
+        row -= 1

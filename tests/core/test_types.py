@@ -105,6 +105,7 @@ def test_piecewise_constant_results_are_plain(f):
         (lambda x: tg.stack([x], dim=0), "axis="),
         (lambda x: x.argmax(dim=0), "axis="),
         (lambda x: x.mean(0, keepdim=True), "keepdims="),
+        (lambda x: x.sum().backward(retain_graph=True), "graph always remains"),
         (lambda x: x.view(-1), "reshape"),
         (lambda x: x.unsqueeze(0), "expand_dims"),
     ],

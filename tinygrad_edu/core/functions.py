@@ -48,6 +48,14 @@ def _floats(x: Any) -> Any:
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
+def _unshared(x: Any) -> Any:
+    """For a result that NumPy copies: a write to it must not reach its source."""
+    if not hasattr(x, "_view_of"):
+        return x.copy()
+    x._view_of = None
+    return x
+
+
 def _integers(values: Any) -> Shape:
     """Read both f(2, 3) and f((2, 3))."""
     if len(values) == 1 and np.ndim(values[0]) == 1:
@@ -112,8 +120,10 @@ def std(x: Any, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> 
 
 
 @public
-def norm(x: Any, *, axis: Axis = None, keepdims: bool = False) -> Any:
+def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
     """The Euclidean length."""
+    if ord is not None and (ord != 2 or len(_axes(_array(x), axis)) != 1):
+        raise ValueError("norm is the Euclidean length only; compose others, as in abs(x).sum()")
     return elementwise.sqrt(sum(elementwise.square(_floats(x)), axis, keepdims=keepdims))
 
 
@@ -132,7 +142,7 @@ def prod(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
             rows = concatenate([rows, np.ones((1, *shape), rows.dtype)])
         if len(rows) > 1:
             rows = rows[::2] * rows[1::2]
-    return expand_dims(rows[0], axes) if keepdims else rows[0]
+    return _unshared(expand_dims(rows[0], axes) if keepdims else rows[0])
 
 
 # Shapes
@@ -147,6 +157,10 @@ def reshape(x: Any, *lengths: Any, shape: Any = None) -> Any:
 def flatten(x: Any, *start: Any) -> Any:
     if start:
         raise TypeError("flatten gives one axis; to keep the first, write x.reshape(len(x), -1)")
+    return _unshared(ravel(x))
+
+
+def ravel(x: Any) -> Any:
     return reshape(x, -1)
 
 
@@ -261,7 +275,7 @@ def astype(x: Any, dtype: Any) -> Any:
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
     x = _array(x)
     if x.dtype.kind != "f":  # an infinite bound would turn integers into floats
-        x = x if min is None else elementwise.maximum(x, min)
+        x = x.copy() if min is None else elementwise.maximum(x, min)
         return x if max is None else elementwise.minimum(x, max)
     return elementwise.clip(x, -np.inf if min is None else min, np.inf if max is None else max)
 

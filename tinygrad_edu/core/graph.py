@@ -85,7 +85,7 @@ def backpropagate(
     watch: Callable[[Flow], object] | None = None,
 ) -> dict[Node, Any]:
     """The backward pass: give the last node the gradient `seed`; return those of `wanted`."""
-    grads: dict[Node, Any] = dict.fromkeys(order)
+    grads: dict[Node, Any] = dict.fromkeys(order)  # None, until some gradient arrives
     grads[order[-1]] = seed
     for node in reversed(order):
         # Every use of this node has been visited, so its gradient is complete.
@@ -93,20 +93,20 @@ def backpropagate(
         for position, parent in node.parents:
             if parent not in grads:
                 continue  # left out of `order`, because nothing wanted lies that way
-            local = contribution = pull(node, position, upstream)
-            shape = node.operands[position].shape
-            if getattr(local, "shape", None) != shape:
-                contribution = unbroadcast(local, shape, node)
-            total = grads[parent]  # a value that is used twice gets the sum
-            total = grads[parent] = contribution if total is None else total + contribution
+            local = pull(node, position, upstream)
+            contribution = unbroadcast(local, node.operands[position].shape, node)
+            so_far = grads[parent]  # a value that is used twice gets the sum
+            grads[parent] = contribution if so_far is None else so_far + contribution
             if watch:
-                watch(Flow(node, position, upstream, local, contribution, total))
+                watch(Flow(node, position, upstream, local, contribution, grads[parent]))
     return grads
 
 
 def unbroadcast(grad: Any, shape: Shape, node: Any) -> Any:
     """Broadcasting uses each element many times, so its gradient is the sum over those uses."""
     given = getattr(grad, "shape", None)
+    if given == shape:
+        return grad
     if given is not None and len(given) >= len(shape):
         added = len(given) - len(shape)
         if added:

@@ -22,7 +22,7 @@ NUMPY_NAMES: dict[Any, Callable[..., Any]] = {
     np.where: elementwise.where,
     np.amax: functions.max,
     np.amin: functions.min,
-    np.ravel: functions.flatten,
+    np.ravel: functions.ravel,
     np.linalg.norm: functions.norm,
     np.shape: lambda x: x.shape,
     np.ndim: lambda x: x.ndim,
@@ -144,7 +144,7 @@ class ArrayMethods(Recorder):
     sum, mean, prod = functions.sum, functions.mean, functions.prod
     max, min, var, std = functions.max, functions.min, functions.var, functions.std
     logsumexp, softmax, log_softmax = functions.logsumexp, functions.softmax, functions.log_softmax
-    reshape, flatten, ravel = functions.reshape, functions.flatten, functions.flatten
+    reshape, flatten, ravel = functions.reshape, functions.flatten, functions.ravel
     squeeze, expand_dims = functions.squeeze, functions.expand_dims
     transpose, swapaxes = functions.transpose, functions.swapaxes
     broadcast_to, astype = functions.broadcast_to, functions.astype

@@ -11,6 +11,8 @@ _KEYWORDS = {
     "a_min": "min=",
     "a_max": "max=",
     "newshape": "shape=",
+    "retain_graph": "backward() alone, since the graph always remains",
+    "create_graph": "tg.grad(f), which nests",
     "dtype": ".astype(dtype) first",
     "out": "y = f(x), and for an array on the left, a = a + x",
 }

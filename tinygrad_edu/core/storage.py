@@ -36,7 +36,7 @@ def no_grad(function: Callable[..., Any] | None = None) -> Any:
 
 def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def method(self: "Storage", other: Any) -> Any:
-        if self.op is not None:
+        if self.op is not None and (recording.get() or not self._view_of):
             return operation(self, other)  # `total += loss` is `total = total + loss`
         self._check_writable()
         result = operation(self, other)
@@ -127,10 +127,10 @@ class Storage(Node, ArrayMethods):
         if self.op is not None or (isinstance(values, Storage) and values._in_graph()):
             raise GradientError(
                 "assigning elements would cut the graph; build a new tensor with "
-                "tg.where(mask, new, x), tg.stack or tg.concatenate"
+                "tg.where(mask, new, x), tg.stack or tg.concatenate, or write to a leaf's .data"
             )
         self._check_writable()
-        if self.data is self.out:
+        if self.data is self.out:  # which .data gives only for a view that is out of date
             raise GradientError(
                 "this is a part of a tensor that has changed since; index that tensor again, or "
                 "take a .copy() to write to"

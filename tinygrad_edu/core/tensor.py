@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.elementwise import QUIET
 from ..ops.op import Op, Recorder
 from ..ops.predicates import all_finite
+from ..ops.shortcuts import QUIET
 from ..ops.structure import VIEWS
 from .blame import GradientError, blame_gradient, blame_value, call_site, describe
 from .coerce import PYTHON_NUMBERS, freeze, snapshot, snapshot_params, writable
 from .graph import Node, Pull, apply_rule, topological_order
 from .selection import selected_gradients
+from .spelling import unknown_keyword
 from .storage import Storage, check_unchanged, recording, values_of
 
 
@@ -54,7 +55,8 @@ class Tensor(Storage):
         if op.vjps is None:
             return op(*map(values_of, inputs), **params)
         operands, parents, compute = _unpack(op, inputs)
-        params = params and snapshot_params(op, params)
+        if params:
+            params = snapshot_params(op, params)
         result = Tensor.__new__(Tensor)
         if parents and recording.get():
             # No warnings: backward() reports the infinities and NaNs that reach the loss.
@@ -68,8 +70,10 @@ class Tensor(Storage):
             result._view_of = self, op, params
         return result
 
-    def backward(self, gradient: Any = None) -> None:
+    def backward(self, gradient: Any = None, **unknown: Any) -> None:
         """Add the gradient of this tensor to the `.grad` of each leaf that requires one."""
+        if unknown:
+            raise unknown_keyword("backward", unknown)
         if not self._requires_grad:
             raise GradientError(
                 "this tensor has no graph. Create the weights with requires_grad=True, and compute "

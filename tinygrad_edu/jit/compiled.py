@@ -48,7 +48,7 @@ def jit(function: Callable[..., Any] | None = None, backend: str = "numpy") -> A
     if backend not in BACKENDS:
         raise ValueError(f'backend must be "numpy" or "numba", not {backend!r}')
     if backend == "numba" and not importlib.util.find_spec("numba"):
-        raise ImportError('this back end needs the extra "fast": pip install ".[fast]"')
+        raise ImportError('this back end needs the extra "fast": pip install numba')
     if function is None:
         return functools.partial(jit, backend=backend)
     if not callable(function):

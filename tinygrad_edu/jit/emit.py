@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.elementwise import QUIET
 from ..ops.products import matmul
-from ..ops.shortcuts import is_tall, suits_dot
+from ..ops.shortcuts import QUIET, is_tall, suits_dot
 from ..symbolic import Expr, Printer
 from ..symbolic.printing import ATOM, REDUCTIONS
 from .passes import inline, makes_new_array

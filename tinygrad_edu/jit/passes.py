@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..ops import TABLE, Op, elementwise, reductions
-from ..ops.elementwise import QUIET
 from ..ops.predicates import all_finite
+from ..ops.shortcuts import QUIET
 from ..ops.structure import astype, broadcast_to, gather, reshape, transpose
 from ..symbolic import Expr, constant, expand, ordered
 from .program import Program

@@ -1,15 +1,11 @@
 """Ops that work element by element. Each rule is the upstream gradient times the local slope."""
 
-import contextvars
 from typing import Any
 
 import numpy as np
 
 from .op import NONZERO, POSITIVE, PROBABILITY, REAL, Domain, Op
-
-# `QUIET.copy().run(f, x)` is f(x) under np.errstate(all="ignore"), at a tenth of the cost.
-QUIET = contextvars.Context()
-QUIET.run(np.seterr, all="ignore")
+from .shortcuts import QUIET
 
 # Arithmetic
 
@@ -31,22 +27,6 @@ divide = Op(
     domain=[REAL, NONZERO],
 )
 
-
-def _power_base(grad: Any, out: Any, a: Any, b: Any) -> Any:
-    # a**0 is constant, but b * a**(b - 1) would be 0 * inf at a = 0.
-    if isinstance(b, (int, float)):
-        return grad * 0 if b == 0 else grad * b * (a if b == 2 else a ** (b - 1))
-    return grad * b * np.where((a == 0) & (b == 0), 1, a) ** (b - 1.0)
-
-
-power = Op(
-    "power",
-    np.power,
-    # 0**b is constant for b > 0, so the logarithm's pole is stepped over.
-    vjps=[_power_base, lambda grad, out, a, b: grad * out * np.log(where(a == 0, 1.0, a))],
-    domain=[POSITIVE, REAL],
-    note="A negative base works with a constant whole exponent.",
-)
 
 # Smooth functions
 
@@ -78,6 +58,23 @@ logistic_loss = Op(
     vjps=[lambda grad, out, z, t: grad * (sigmoid(z) - t), lambda grad, out, z, t: -grad * z],
     elementwise=True,
     domain=[REAL, PROBABILITY],
+)
+
+
+def _power_base(grad: Any, out: Any, a: Any, b: Any) -> Any:
+    # a**0 is constant, but b * a**(b - 1) would be 0 * inf at a = 0.
+    if isinstance(b, (int, float)):
+        return grad * 0 if b == 0 else grad * b * (a if b == 2 else a ** (b - 1))
+    return grad * b * np.where((a == 0) & (b == 0), 1, a) ** (b - 1.0)
+
+
+power = Op(
+    "power",
+    np.power,
+    # 0**b is constant for b > 0, so the logarithm's pole is stepped over.
+    vjps=[_power_base, lambda grad, out, a, b: grad * out * np.log(where(a == 0, 1.0, a))],
+    domain=[POSITIVE, REAL],
+    note="A negative base works with a constant whole exponent.",
 )
 
 # Functions with kinks. A rule drops an element with `where`, never by multiplying it by zero:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .elementwise import QUIET, where
+from .elementwise import where
 from .op import Op
-from .shortcuts import reduce
+from .shortcuts import QUIET, reduce
 from .structure import astype, broadcast_to
 
 Axis = int | tuple[int, ...] | None

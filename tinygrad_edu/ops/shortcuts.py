@@ -3,10 +3,15 @@
 There are no derivatives here, and nothing that is needed to understand them.
 """
 
+import contextvars
 import math
 from typing import Any
 
 import numpy as np
+
+# `QUIET.copy().run(f, x)` is f(x) under np.errstate(all="ignore"), at a tenth of the cost.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
 
 NARROW = 64  # columns
 TALL = 64  # rows

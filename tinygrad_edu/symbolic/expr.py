@@ -20,8 +20,8 @@ import numpy as np
 from ..core.coerce import freeze
 from ..core.methods import NUMPY_NAMES, ArrayMethods
 from ..core.tensor import Tensor
-from ..ops.elementwise import QUIET
 from ..ops.op import Op
+from ..ops.shortcuts import QUIET
 
 
 @dataclass(eq=False, slots=True, repr=False)

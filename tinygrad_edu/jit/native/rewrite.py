@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...ops import elementwise, reductions
-from ...ops.elementwise import QUIET
+from ...ops.shortcuts import QUIET
 from ...ops.predicates import all_between, all_finite
 from ...symbolic import Expr, Symbol
 from .. import passes

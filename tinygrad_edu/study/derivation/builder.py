@@ -7,8 +7,8 @@ import numpy as np
 
 from ...ops import TABLE
 from ...ops import elementwise as ew
-from ...ops.elementwise import QUIET
 from ...ops.op import Op, Shape
+from ...ops.shortcuts import QUIET
 from ...ops.structure import Slot, astype, broadcast_to, gather, reshape, scatter_add
 from ...symbolic import Expr, constant
 
