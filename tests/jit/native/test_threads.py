@@ -1,7 +1,12 @@
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 from tinygrad_edu.jit.native import threads
+from tinygrad_edu.jit.native.threads import WORK_PER_THREAD
 from tinygrad_edu.ops.predicates import all_finite
 from tinygrad_edu.ops.structure import Slot, scatter_add
 
@@ -34,3 +39,33 @@ def test_a_check_fails_in_any_thread(compiled):
     assert kernel.run(x) == (1001,)
     for row in (0, 256, 1000):
         assert kernel.run(np.where(np.arange(1001) == row, 0, x)) is None
+
+
+@pytest.mark.parametrize(("rows", "shared"), [(20_000, False), (100_000, True)])
+def test_reading_a_long_table_is_work_worth_sharing(agrees, monkeypatch, rows, shared):
+    monkeypatch.setattr(threads, "WORK_PER_THREAD", WORK_PER_THREAD)
+    kernel = agrees(lambda x, w: [(x @ w).sum()], np.ones((rows, 11)), np.ones(11))
+    assert ("in_threads(" in kernel.source) == shared
+
+
+def test_several_callers_at_once(compiled):
+    kernel = compiled(lambda x: [(x * 2).sum(0)], np.ones((5000, 3)))
+    with ThreadPoolExecutor(4) as pool:
+        totals = list(pool.map(lambda k: kernel.run(np.full((5000, 3), k))[0][2], range(100)))
+    assert totals == [10_000 * k for k in range(100)]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_gets_threads_of_its_own(compiled):
+    x = np.ones(1001)
+    kernel = compiled(lambda x: [(x * 2).sum()], x)
+
+    def check():
+        assert kernel.run(x) == (2002,)
+
+    check()
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(20)
+    assert child.exitcode == 0

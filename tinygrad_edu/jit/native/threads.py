@@ -46,16 +46,22 @@ def with_passes(statements: list[Statement]) -> Iterator[list[Statement] | Pass]
 
 def _bounds(loop: Loop) -> list[int]:
     rows, block = loop.range.length, block_size(loop.range.length)
-    work = totals = 0
+    # Each thread has its own copy of a table that is added to by index, to clear and to merge.
+    tables = sum(s.target.buffer.size for s in loop.axes if s.reducer and s.target.shift)
+    threads = max(1, min(CORES, rows // block, _work(loop) // (WORK_PER_THREAD + 20 * tables)))
+    return [rows // block * i // threads * block for i in range(threads)] + [rows]
+
+
+def _work(loop: Loop) -> int:
+    """Roughly how many multiplications would take as long. Moving data counts too."""
+    inputs = {v.buffer: v.size for s in loop.axes for v in s.reads if v.buffer.source}
+    work = sum(size * buffer.dtype.itemsize // 2 for buffer, size in inputs.items())
     for statement in loop.axes:
         formula = statement.formula
         elementary = sum(formula.code.count(f"{name}(") for name in ELEMENTARY)
-        work += math.prod(formula.shape) * (formula.ops + 20 * elementary)
-        totals += (
-            statement.target.buffer.size if statement.reducer and statement.target.shift else 0
-        )
-    threads = max(1, min(CORES, rows // block, work // (WORK_PER_THREAD + 20 * totals)))
-    return [rows // block * i // threads * block for i in range(threads)] + [rows]
+        is_copy = bool(formula.view and not statement.reducer)  # into another order, as a rule
+        work += math.prod(formula.shape) * (formula.ops + 20 * elementary + 6 * is_copy)
+    return work
 
 
 def in_threads(
