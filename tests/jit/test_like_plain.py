@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose
 
 import tinygrad_edu as tg
 from tinygrad_edu import Tensor, nn, optim
-from tinygrad_edu.jit import jit
 
 RNG = np.random.default_rng(0)
 X, Y, LABELS = RNG.normal(size=(24, 3)), RNG.normal(size=(24, 2)), RNG.integers(2, size=24)
@@ -513,7 +512,7 @@ def flat(tree):
     return [] if tree is None else [tree.numpy() if isinstance(tree, Tensor) else np.array(tree)]
 
 
-def compare(case):
+def compare(jit, case):
     (plain, plain_args, plain_state), (function, args, state) = case(), case()
     step = jit(function)
     got, expected = [], []
@@ -529,12 +528,12 @@ def compare(case):
 
 
 @pytest.mark.parametrize("case", COMPILED)
-def test_it_is_compiled_and_like_the_plain_function(case):
-    step = compare(case)
+def test_it_is_compiled_and_like_the_plain_function(jit, case):
+    step = compare(jit, case)
     assert step.plain_calls == 0 and step.traces <= 6
 
 
 @pytest.mark.parametrize("case", UNCOMPILED)
-def test_it_runs_plain_and_says_so(case):
+def test_it_runs_plain_and_says_so(jit, case):
     with pytest.warns(UserWarning, match="uncompiled"):
-        compare(case)
+        compare(jit, case)

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -32,6 +33,14 @@ def test_a_damaged_file_is_replaced(cache_folder, damage):
     (path,) = cache_folder.iterdir()
     path.write_bytes(damage(path.read_bytes()))
     assert [fetch("a", b"second"), fetch("a", b"third")] == [b"second", b"second"]
+
+
+def test_writers_at_the_same_time_leave_whole_files(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_FILES", 2)  # so that they also remove each other's
+    names = list("abc" * 40)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda name: fetch(name, name.encode() * 50_000), names))
+    assert found == [name.encode() * 50_000 for name in names]
 
 
 def test_a_folder_that_cannot_be_made_is_done_without(cache_folder):
