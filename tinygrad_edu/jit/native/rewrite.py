@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...ops import elementwise, reductions
-from ...ops.shortcuts import QUIET
 from ...ops.predicates import all_between, all_finite
+from ...ops.shortcuts import QUIET
 from ...symbolic import Expr, Symbol
 from .. import passes
 from ..program import Program
