@@ -30,7 +30,8 @@ def side_by_side(runs):
     samples = {name: [] for name in runs}
     for _ in range(ROUNDS):
         for name, run in runs.items():
-            run(counts[name])  # untimed, while the last library's threads stop spinning
+            for _ in range(3):
+                run(counts[name])  # untimed, while the last library's threads stop spinning
             samples[name].append(clock(run, counts[name]))
     return {name: statistics.median(times) for name, times in samples.items()}
 

@@ -322,8 +322,8 @@ def test_threads_share_a_compiled_function(jit):
     assert_allclose(results, [X * (n % 3) for n in range(60)])
 
 
-def test_batches_are_not_kept_alive():
-    f, batch = tinygrad_edu.jit.jit(lambda batch: batch.scale * 2), Config(X.copy())
+def test_batches_are_not_kept_alive(jit):
+    f, batch = jit(lambda batch: batch.scale * 2), Config(X.copy())
     assert_allclose(f(batch), 2 * X)
     array = weakref.ref(batch.scale)
     del batch

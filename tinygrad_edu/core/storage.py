@@ -109,7 +109,7 @@ class Storage(Node, ArrayMethods):
             self._lent[...] = values
         else:
             dtype = self.out.dtype
-            self.out = freeze(values) if values.dtype == dtype else snapshot(values, dtype)
+            self.out = freeze(values) if values.dtype is dtype else snapshot(values, dtype)
             self._view_of = None
 
     def _in_graph(self) -> bool:

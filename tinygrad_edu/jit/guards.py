@@ -141,7 +141,10 @@ class Guards(Printer):
         condition = f"type({local}) is {self.refer(type(value), type(value).__name__)}"
         if type(value) is np.ndarray:
             dtype = self.refer(value.dtype, value.dtype.name)
-            condition += f" and {local}.shape == {value.shape} and {local}.dtype == {dtype}"
+            condition += f" and {local}.shape == {value.shape}"
+            condition += (
+                f" and ({local}.dtype is {dtype} or {local}.dtype == {dtype})"  # quick first
+            )
             if not private:
                 self.exposed[local] = value
             value = freeze(value.view())

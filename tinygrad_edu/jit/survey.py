@@ -146,7 +146,7 @@ class Survey(Guards):
     def tensor(self, x: Tensor, code: str, label: str) -> Tensor:
         local = self.guard_type(x, code, label)
         self.guard(f"{local}._requires_grad is {x.requires_grad}")
-        self.guard(f"({local}.op is None) is {x.is_leaf}")
+        self.guard(f"{local}.op {'is' if x.is_leaf else 'is not'} None")
         if self.attributes & {"name", "label"}:
             self.guard_equal(x.label, f"{local}.label")
         label = x.label or label
@@ -154,7 +154,7 @@ class Survey(Guards):
         tracer = self.input(values_of(x), values, label, private=True)
         tracer.shared = True  # a graph may hold it
         grad = None
-        self.guard(f"({local}._grad is None) is {x._grad is None}")
+        self.guard(f"{local}._grad {'is' if x._grad is None else 'is not'} None")
         if x._grad is not None:
             grad = self.input(x._grad, f"{local}._grad", f"{label}_grad", True, lazy=True)
         self.tensors[x] = tracer, grad
