@@ -7,7 +7,9 @@ import importlib
 import statistics
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 from contenders import CONTENDERS
 from timing import check_equal, process, side_by_side, table
@@ -25,18 +27,31 @@ RATIOS = {
     "jit, against PyTorch": ("jit", ["PyTorch"]),
     "jit, against NumPy by hand": ("jit", ["NumPy by hand"]),
     "Numba, against PyTorch": ("jit, Numba", ["PyTorch"]),
-    "Numba, against JAX's jit": ("jit, Numba", ["JAX, jit"]),
+    "Numba, against JAX's jit": ("jit, Numba", ["JAX, jit", "JAX, jit, synchronous"]),
     "Numba's repeat, against JAX's scan": ("jit, Numba, repeat", ["JAX, scan"]),
 }
+
+
+def worker(name, work, workers):
+    """`run(n)` in a process of its own. In a shared one, JAX's steps can take twice as long."""
+    command = [sys.executable, ONE, name, work.name]
+    child = workers.enter_context(Popen(command, stdin=PIPE, stdout=PIPE, text=True))
+
+    def run(n):
+        print(n, file=child.stdin, flush=True)
+        return float(child.stdout.readline().split()[0])
+
+    return run
 
 
 def steps(workloads=MAIN):
     times = {}
     for work in workloads:
-        runs = {name: make(work) for name, make in CONTENDERS.items()}
-        tolerance = 1e-9 if work.dtype == "float64" else 1e-4
-        check_equal({name: run(20) for name, run in runs.items()}, tolerance)
-        times[work.name] = side_by_side(runs)
+        with ExitStack() as workers:
+            runs = {name: worker(name, work, workers) for name in CONTENDERS}
+            tolerance = 1e-9 if work.dtype == "float64" else 1e-4
+            check_equal({name: run(20) for name, run in runs.items()}, tolerance)
+            times[work.name] = side_by_side(runs)
     table("µs per step", times, 1e6)
     ratios = {
         name: {
@@ -49,7 +64,7 @@ def steps(workloads=MAIN):
 
 
 def alone(name, work, count, cache):
-    seconds, output = process(ONE, name, work.name, count, TINYGRAD_EDU_CACHE=cache)
+    seconds, output = process(ONE, name, work.name, input=str(count), TINYGRAD_EDU_CACHE=cache)
     return seconds, *map(float, output.split())
 
 
@@ -91,7 +106,8 @@ def book():
         with tempfile.TemporaryDirectory() as cache:
             results = {name: alone(name, BOOK, 20_000, cache) for name in names}
             results["jit, Numba, repeat, cached"] = alone("jit, Numba, repeat", BOOK, 20_000, cache)
-        check_equal({name: result[1] for name, result in results.items()})
+        # Over so many steps rounding grows: PyTorch's two Adams end 1e-7 apart.
+        check_equal({name: result[1] for name, result in results.items()}, 1e-6)
         rounds.append(results)
     medians = {name: statistics.median(r[name][0] for r in rounds) for name in rounds[0]}
     table("seconds", {"20,000 steps, whole process": medians})

@@ -94,11 +94,12 @@ def pytorch(work, fused=None):
     return looped(step)
 
 
-def jax(work, scan=False):
+def jax(work, scan=False, asynchronous=True):
     import jax
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_cpu_enable_async_dispatch", asynchronous)
     x, y, params = jax.tree.map(jnp.asarray, work.arrays())
     activation = getattr(jax.nn, work.activation)
 
@@ -269,5 +270,6 @@ CONTENDERS = {
     "MyGrad, unguarded": functools.partial(mygrad, guard=False),
     "NumPy by hand": by_hand,
     "JAX, jit": jax,
+    "JAX, jit, synchronous": functools.partial(jax, asynchronous=False),
     "JAX, scan": functools.partial(jax, scan=True),
 }

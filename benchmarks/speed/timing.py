@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-ROUNDS, SECONDS = 7, 0.04
+ROUNDS, SECONDS = 7, 0.05
 
 
 def clock(run, n):
@@ -22,7 +22,7 @@ def side_by_side(runs):
     """The median seconds per step of each `run(n)`, over rounds in which all take turns."""
     counts = dict.fromkeys(runs, 1)
     for name, run in runs.items():
-        for _ in range(2):
+        for _ in range(3):
             run(counts[name])  # a new length may mean a new compilation
             counts[name] = max(1, int(SECONDS / clock(run, counts[name])))
     gc.collect()
@@ -52,11 +52,12 @@ def check_equal(results, tolerance=1e-9):
         )
 
 
-def process(*arguments, **environment):
+def process(*arguments, input=None, **environment):
     """Seconds and output of a fresh Python."""
     start = time.perf_counter()
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
+        input=input,
         stdout=subprocess.PIPE,
         text=True,
         check=True,
