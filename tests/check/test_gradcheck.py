@@ -127,6 +127,19 @@ def test_a_network_of_100_000_parameters():
     assert "100,323 elements" in gradcheck(model, x).summary
 
 
+@pytest.mark.parametrize(("first", "verdict"), [(tg.tanh, "right"), (bad, "wrong")])
+def test_vanishing_gradients_take_few_calls_and_are_still_checked(first, verdict):
+    rng, calls = np.random.default_rng(0), []
+    loud, faint, fainter = (rng.normal(size=size) for size in (20_000, 200, 200))
+
+    def f(loud, faint, fainter):
+        calls.append(1)
+        return 1e-3 * loud.sin().sum() + 1e-9 * faint.tanh().sum() + 1e-11 * first(fainter).sum()
+
+    assert gradcheck(f, loud, faint, fainter, raise_on_failure=False).verdict == verdict
+    assert len(calls) < 10_000  # a sweep for each faint element would take over 100,000
+
+
 def test_inputs_and_their_grad_are_left_alone():
     x = Tensor(np.float32([1, 2]), requires_grad=True)
     data, earlier = x.data, (x * x).sum()

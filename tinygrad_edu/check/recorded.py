@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core import functions
-from ..core.coerce import snapshot
+from ..core.coerce import freeze
 from ..core.graph import Flow, Node, apply_rule, topological_order
 from ..core.selection import selected_gradients
 from ..core.storage import grad_mode, values_of
@@ -87,12 +87,12 @@ class Recorded:
 
     @contextmanager
     def _at(self, point: list[Floats]) -> Iterator[None]:
-        """Lend the leaves other values. They get back their own arrays, not copies of them."""
+        """Hand the arrays of `point` to the leaves. They get back their own, not copies of them."""
         leaves = list(self.leaves.values())
         saved = [(leaf.out, leaf._lent, leaf._grad) for leaf in leaves]
         try:
             for leaf, x in zip(leaves, point, strict=True):
-                leaf.out, leaf._lent, leaf._grad = snapshot(x), None, None
+                leaf.out, leaf._lent, leaf._grad = freeze(x), None, None
             with grad_mode(True):
                 yield
         finally:

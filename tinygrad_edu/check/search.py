@@ -12,6 +12,7 @@ SLACK = 1e-7  # the relative error that a right formula is allowed, for its own 
 ONE_BY_ONE = 256  # an input with more elements is checked along random directions
 GROUPS = 8  # directions to start with
 MAX_SPLITS = 100  # for each input; narrowing down to one of a million elements takes 17
+PATIENCE = 100_000  # sweeps times elements, after which a glance may have to do
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Search:
         self.scale = max(float(claim.max(initial=0.0)) for claim in finite)
         self.findings: list[Finding] = []
         self.gave_up = False
+        self.sweeps: list[Finding] = []
         self.rng = np.random.default_rng(0)
 
     def refute(self, which: int) -> Finding | None:
@@ -108,8 +110,12 @@ class Search:
             fine = glance(line, min(step, 1e-3 * max(line.size, 1.0)))
             if fine.gap(claimed) + fine.error < target and (typical or not fine.value):
                 return Finding(line, claimed, fine, target)
+            rough = min(rough, fine, key=lambda slope: slope.error)
 
-        finding = Finding(line, claimed, sweep(line, claimed), slack)
+        finding = Finding(line, claimed, rough, slack)
+        if self._will_do(finding):
+            return finding
+        finding = replace(finding, slope=sweep(line, claimed))
         for allow in (
             self._allow_for_rounding_in_f,
             self._allow_for_rounding_in_claim,
@@ -118,7 +124,19 @@ class Search:
         ):
             if finding.refuted and len(elements) == 1:
                 finding = allow(finding)
+        self.sweeps.append(finding)
         return finding
+
+    def _will_do(self, glanced: Finding) -> bool:
+        """Deep in a network, slopes are too small for a glance, and sweeping all takes minutes.
+
+        So once an input's sweeps have held, its other slopes are judged at the gradient's scale.
+        """
+        if len(self.sweeps) * sum(x.size for x in self.claims) <= PATIENCE:
+            return False
+        swept = [finding for finding in self.sweeps if finding.line.which == glanced.line.which]
+        held = bool(swept) and not any(finding.refuted for finding in (*swept, glanced))
+        return held and glanced.hidden < 0.1 * RESOLUTION * self.scale
 
     def _allow_for_rounding_in_f(self, finding: Finding) -> Finding:
         """A term may round away and leave no staircase to find, as in (1e18 + sin(x)) − 1e18."""
