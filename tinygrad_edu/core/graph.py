@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..ops import reductions
 from ..ops.op import Op, Shape
 from .coerce import freeze
 
@@ -110,10 +111,10 @@ def unbroadcast(grad: Any, shape: Shape, node: Any) -> Any:
     if given is not None and len(given) >= len(shape):
         added = len(given) - len(shape)
         if added:
-            grad = grad.sum(axis=tuple(range(added)))
+            grad = reductions.sum(grad, axis=tuple(range(added)), keepdims=False)
         if grad.shape != shape:
             stretched = tuple(axis for axis, length in enumerate(shape) if length == 1)
-            grad = grad.sum(axis=stretched, keepdims=True)
+            grad = reductions.sum(grad, axis=stretched, keepdims=True)
         if grad.shape == shape:
             return grad
     raise ValueError(

@@ -16,7 +16,7 @@ def _matmul_left(grad: Any, out: Any, a: Any, b: Any) -> Any:
         return grad * b if a.ndim == 1 else grad[..., None] * b
     if a.ndim == 1:
         return b @ grad if b.ndim == 2 else (b @ grad[..., None])[..., 0]
-    return grad @ b.mT
+    return matmul(grad, b.mT)
 
 
 def _matmul_right(grad: Any, out: Any, a: Any, b: Any) -> Any:
@@ -24,7 +24,7 @@ def _matmul_right(grad: Any, out: Any, a: Any, b: Any) -> Any:
         return grad * a if b.ndim == 1 else a[:, None] * grad[..., None, :]
     if b.ndim == 1:
         return a.mT @ grad if a.ndim == 2 else (a.mT @ grad[..., None])[..., 0]
-    return a.mT @ grad
+    return matmul(a.mT, grad)
 
 
-matmul = Op("matmul", shortcuts.matmul, vjps=[_matmul_left, _matmul_right], shapes="matmul")
+matmul: Op = Op("matmul", shortcuts.matmul, vjps=[_matmul_left, _matmul_right], shapes="matmul")

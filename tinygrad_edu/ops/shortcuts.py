@@ -13,7 +13,7 @@ import numpy as np
 QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 
-NARROW = 64  # columns
+NARROW = 64  # columns; half as many, where the shortcut needs a copy
 TALL = 64  # rows
 SMALL = 20_000  # elements
 
@@ -37,7 +37,7 @@ def is_tall(x: Any, axis: Any) -> bool:
 
 def reduce(ufunc: Any, x: Any, axis: Any, keepdims: bool) -> Any:
     """ufunc.reduce, which on a tall matrix spends its time starting one short loop per row."""
-    if axis is None or not is_tall(x, axis):
+    if axis is None or not is_tall(x, axis) or (ufunc is not np.add and x.shape[1] > NARROW // 2):
         return ufunc.reduce(x, axis, None, None, keepdims)
     down = axis in (0, (0,))
     if ufunc is np.add:
