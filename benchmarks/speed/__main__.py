@@ -4,6 +4,7 @@ python benchmarks/speed [steps] [others] [start] [book] [derivatives] [tools]
 """
 
 import importlib
+import os
 import statistics
 import sys
 import tempfile
@@ -16,6 +17,9 @@ from timing import check_equal, process, side_by_side, table
 from workloads import BOOK, MAIN, OTHERS
 
 ONE = Path(__file__).with_name("one.py")
+# Left alone, glibc may return freed arrays to the system at every step. That doubles the time of
+# whichever contender it happens to hit.
+KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 EAGER = ["PyTorch", "PyTorch, fused", "autograd", "MyGrad", "MyGrad, unguarded"]
 RATIOS = {
     "plain, against PyTorch": ("plain", ["PyTorch"]),
@@ -34,8 +38,8 @@ RATIOS = {
 
 def worker(name, work, workers):
     """`run(n)` in a process of its own. In a shared one, JAX's steps can take twice as long."""
-    command = [sys.executable, ONE, name, work.name]
-    child = workers.enter_context(Popen(command, stdin=PIPE, stdout=PIPE, text=True))
+    command, env = [sys.executable, ONE, name, work.name], os.environ | KEEP_HEAP
+    child = workers.enter_context(Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=env))
 
     def run(n):
         print(n, file=child.stdin, flush=True)

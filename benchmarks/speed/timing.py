@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-ROUNDS, SECONDS = 7, 0.05
+ROUNDS, SECONDS = 11, 0.05
 
 
 def clock(run, n):
