@@ -2,14 +2,13 @@
 
 import gc
 import os
-import statistics
 import subprocess
 import sys
 import time
 
 import numpy as np
 
-ROUNDS, SECONDS = 11, 0.05
+ROUNDS, SAMPLES, SECONDS = 11, 10, 0.02
 
 
 def clock(run, n):
@@ -19,7 +18,10 @@ def clock(run, n):
 
 
 def side_by_side(runs):
-    """The median seconds per step of each `run(n)`, over rounds in which all take turns."""
+    """The best seconds per step of each `run(n)`, over rounds in which all take turns.
+
+    Other work on the host only ever adds time, as do the last library's threads while they spin.
+    """
     counts = dict.fromkeys(runs, 1)
     for name, run in runs.items():
         for _ in range(3):
@@ -30,10 +32,8 @@ def side_by_side(runs):
     samples = {name: [] for name in runs}
     for _ in range(ROUNDS):
         for name, run in runs.items():
-            for _ in range(3):
-                run(counts[name])  # untimed, while the last library's threads stop spinning
-            samples[name].append(clock(run, counts[name]))
-    return {name: statistics.median(times) for name, times in samples.items()}
+            samples[name] += [clock(run, counts[name]) for _ in range(SAMPLES)]
+    return {name: min(times) for name, times in samples.items()}
 
 
 def calls(functions):
