@@ -154,6 +154,20 @@ def test_a_large_input_takes_few_calls_and_is_narrowed_down_to_the_element():
     assert check_formula(f, gradient, x, raise_on_failure=False).worst.index == (41, 7)
 
 
+@pytest.mark.parametrize("element", [0, 100, 199])
+def test_one_wrong_element_among_faint_ones_in_a_large_check(element):
+    rng = np.random.default_rng(0)
+    point = {"loud": rng.normal(size=20_000), "faint": rng.uniform(-1, 1, 200)}
+    claim = {"loud": 1e-3 * cos(point["loud"]), "faint": 1e-11 * cos(point["faint"])}
+    claim["faint"][element] *= 1.01
+
+    def f(point):
+        return 1e-3 * sin(point["loud"]).sum() + 1e-11 * sin(point["faint"]).sum()
+
+    report = check_formula(f, lambda point: claim, point, raise_on_failure=False)
+    assert (report.verdict, report.worst.index) == ("wrong", (element,))
+
+
 def test_a_large_input_with_many_kinks():
     x = np.round(np.random.default_rng(0).normal(size=1000))
     assert verdict(relu, lambda x: 1.0 * (x > 0), x) == "right"

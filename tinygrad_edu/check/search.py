@@ -12,7 +12,7 @@ SLACK = 1e-7  # the relative error that a right formula is allowed, for its own 
 ONE_BY_ONE = 256  # an input with more elements is checked along random directions
 GROUPS = 8  # directions to start with
 MAX_SPLITS = 100  # for each input; narrowing down to one of a million elements takes 17
-PATIENCE = 100_000  # sweeps times elements, after which a glance may have to do
+PATIENCE = 100_000  # sweeps times elements, after which slopes are swept together
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Finding:
     claimed: float
     slope: Slope
     slack: float
+    hurried: bool = False  # a glance stood in for the sweep
 
     @property
     def gap(self) -> float:
@@ -50,7 +51,7 @@ class Search:
         self.scale = max(float(claim.max(initial=0.0)) for claim in finite)
         self.findings: list[Finding] = []
         self.gave_up = False
-        self.sweeps: list[Finding] = []
+        self.patience = PATIENCE // sum(claim.size for claim in claims)  # in sweeps
         self.rng = np.random.default_rng(0)
 
     def refute(self, which: int) -> Finding | None:
@@ -58,7 +59,7 @@ class Search:
         pending, splits = self._groups(which), 0
         while pending:
             elements = pending.pop()
-            finding = self.examine(which, elements)
+            finding = self.examine(which, elements, hurry=self.patience <= 0)
             if len(elements) == 1:
                 if finding.refuted:
                     return finding
@@ -70,6 +71,20 @@ class Search:
                     continue
                 self.gave_up = True
             self.findings.append(finding)
+        hurried = [f.line.elements for f in self.findings if f.hurried and f.line.which == which]
+        return self._sweep_together(which, np.concatenate(hurried)) if hurried else None
+
+    def _sweep_together(self, which: int, elements: Indices) -> Finding | None:
+        """Deep in a network, slopes are too small for a glance, and sweeping each takes minutes."""
+        pending = [elements]
+        for _ in range(MAX_SPLITS):
+            finding = self.examine(which, pending.pop())
+            if finding.refuted and len(finding.line.elements) == 1:
+                return finding
+            if finding.refuted:
+                pending += np.array_split(finding.line.elements, 2)
+            if not pending:
+                break
         return None
 
     def settles(self, finding: Finding) -> bool:
@@ -89,7 +104,9 @@ class Search:
         constant = abs(finding.claimed) <= 30 * slope.error
         return finding.hidden < 1e-10 and (constant or slope.error < 1e-12 * slope.span)
 
-    def examine(self, which: int, elements: Indices, thorough: bool = True) -> Finding:
+    def examine(
+        self, which: int, elements: Indices, thorough: bool = True, hurry: bool = False
+    ) -> Finding:
         line = Line(self.problem, which, elements, self._direction(which, elements))
         terms = self.claims[which].flat[elements] * line.direction
         claimed, typical = float(terms.sum()), float(abs(terms).mean())
@@ -112,10 +129,12 @@ class Search:
                 return Finding(line, claimed, fine, target)
             rough = min(rough, fine, key=lambda slope: slope.error)
 
-        finding = Finding(line, claimed, rough, slack)
-        if self._will_do(finding):
+        finding = Finding(line, claimed, rough, slack, hurried=True)
+        if hurry and not finding.refuted and finding.hidden < 0.1 * RESOLUTION * self.scale:
             return finding
-        finding = replace(finding, slope=sweep(line, claimed))
+
+        self.patience -= 1
+        finding = Finding(line, claimed, sweep(line, claimed), slack)
         for allow in (
             self._allow_for_rounding_in_f,
             self._allow_for_rounding_in_claim,
@@ -124,19 +143,7 @@ class Search:
         ):
             if finding.refuted and len(elements) == 1:
                 finding = allow(finding)
-        self.sweeps.append(finding)
         return finding
-
-    def _will_do(self, glanced: Finding) -> bool:
-        """Deep in a network, slopes are too small for a glance, and sweeping all takes minutes.
-
-        So once an input's sweeps have held, its other slopes are judged at the gradient's scale.
-        """
-        if len(self.sweeps) * sum(x.size for x in self.claims) <= PATIENCE:
-            return False
-        swept = [finding for finding in self.sweeps if finding.line.which == glanced.line.which]
-        held = bool(swept) and not any(finding.refuted for finding in (*swept, glanced))
-        return held and glanced.hidden < 0.1 * RESOLUTION * self.scale
 
     def _allow_for_rounding_in_f(self, finding: Finding) -> Finding:
         """A term may round away and leave no staircase to find, as in (1e18 + sin(x)) − 1e18."""
