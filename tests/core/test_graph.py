@@ -233,3 +233,10 @@ class TestYourOwnOp:
         by += 1
         y.backward()
         assert x.grad == 2
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (2,)])
+def test_a_rule_may_not_return_an_array_whose_mask_would_be_lost(shape):
+    mine = tg.Op("mine", np.add, vjps=[lambda grad, *_: np.ma.masked_array(grad, np.eye(2)), None])
+    with pytest.raises(ValueError, match="the rule of mine returned MaskedArray"):
+        mine(Tensor(np.ones(shape), requires_grad=True), np.ones((2, 2))).sum().backward()

@@ -31,6 +31,12 @@ def freeze(value: Any) -> Any:
     return value
 
 
+def shape_of(grad: Any) -> Any:
+    """A gradient's shape, or None if it is no plain array: a mask or a matrix changes the maths."""
+    plain = type(grad) is np.ndarray or isinstance(grad, (np.generic, Recorder))
+    return grad.shape if plain else None
+
+
 def writable(values: Any, dtype: Any = None) -> Any:
     """A copy that is the caller's own."""
     return snapshot(values, dtype) if isinstance(values, Recorder) else np.array(values, dtype)

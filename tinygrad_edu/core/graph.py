@@ -9,7 +9,7 @@ import numpy as np
 
 from ..ops import reductions
 from ..ops.op import Op, Shape
-from .coerce import freeze
+from .coerce import freeze, shape_of
 
 _serials = itertools.count()
 
@@ -105,7 +105,7 @@ def backpropagate(
 
 def unbroadcast(grad: Any, shape: Shape, node: Any) -> Any:
     """Broadcasting uses each element many times, so its gradient is the sum over those uses."""
-    given = getattr(grad, "shape", None)
+    given = shape_of(grad)
     if given == shape:
         return grad
     if given is not None and len(given) >= len(shape):
@@ -117,7 +117,8 @@ def unbroadcast(grad: Any, shape: Shape, node: Any) -> Any:
             grad = reductions.sum(grad, axis=stretched, keepdims=True)
         if grad.shape == shape:
             return grad
+    returned = type(grad).__name__ if given is None else f"shape {given}"
     raise ValueError(
-        f"the rule of {node.op.name} returned {f'shape {given}' if given is not None else grad!r} "
-        f"for an input of shape {shape}: return an array of the input's shape, or a broadcast of it"
+        f"the rule of {node.op.name} returned {returned} for an input of shape {shape}: "
+        "return a plain array of that shape, or a broadcast of it"
     )
