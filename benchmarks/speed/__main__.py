@@ -20,7 +20,10 @@ ONE = Path(__file__).with_name("one.py")
 # Left alone, glibc may return freed arrays to the system at every step. That doubles the time of
 # whichever contender it happens to hit.
 KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+TOLERANCE = {"float64": 1e-9, "float32": 1e-4}
 EAGER = ["PyTorch", "PyTorch, fused", "autograd", "MyGrad", "MyGrad, unguarded"]
+JAX_STEPS = [name for name in CONTENDERS if name.startswith("JAX, jit")]
+JAX_LOOPS = [name for name in CONTENDERS if name.startswith("JAX, scan")]
 RATIOS = {
     "plain, against PyTorch": ("plain", ["PyTorch"]),
     "plain, against the fastest eager peer at its defaults": (
@@ -31,8 +34,8 @@ RATIOS = {
     "jit, against PyTorch": ("jit", ["PyTorch"]),
     "jit, against NumPy by hand": ("jit", ["NumPy by hand"]),
     "Numba, against PyTorch": ("jit, Numba", ["PyTorch"]),
-    "Numba, against JAX's jit": ("jit, Numba", ["JAX, jit", "JAX, jit, synchronous"]),
-    "Numba's repeat, against JAX's scan": ("jit, Numba, repeat", ["JAX, scan"]),
+    "Numba, against JAX's jit": ("jit, Numba", JAX_STEPS),
+    "Numba's repeat, against JAX's scan": ("jit, Numba, repeat", JAX_LOOPS),
 }
 
 
@@ -53,8 +56,7 @@ def steps(workloads=MAIN):
     for work in workloads:
         with ExitStack() as workers:
             runs = {name: worker(name, work, workers) for name in CONTENDERS}
-            tolerance = 1e-9 if work.dtype == "float64" else 1e-4
-            check_equal({name: run(20) for name, run in runs.items()}, tolerance)
+            check_equal({name: run(20) for name, run in runs.items()}, TOLERANCE[work.dtype])
             times[work.name] = side_by_side(runs)
     table("µs per step", times, 1e6)
     ratios = {
@@ -89,6 +91,7 @@ def start():
         with tempfile.TemporaryDirectory() as cache:
             results = {name: alone(name, work, 3, cache) for name in names}
             results["jit, Numba, cached"] = alone("jit, Numba", work, 3, cache)
+        check_equal({name: result[1] for name, result in results.items()}, TOLERANCE[work.dtype])
         seconds[work.name] = {name: result[0] for name, result in results.items()}
         memory[work.name] = {name: result[2] for name, result in results.items()}
     table("seconds to first results", seconds)

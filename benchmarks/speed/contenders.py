@@ -4,6 +4,7 @@ Data is converted to the library's own type beforehand, and every step computes 
 """
 
 import functools
+import sys
 
 import numpy as np
 from workloads import BETA1, BETA2, EPS, LR, MOMENTUM
@@ -94,7 +95,7 @@ def pytorch(work, fused=None):
     return looped(step)
 
 
-def jax(work, scan=False, asynchronous=True):
+def jax(work, scan=False, asynchronous=True, transposed=False):
     import jax
     import jax.numpy as jnp
 
@@ -102,12 +103,19 @@ def jax(work, scan=False, asynchronous=True):
     jax.config.update("jax_cpu_enable_async_dispatch", asynchronous)
     x, y, params = jax.tree.map(jnp.asarray, work.arrays())
     activation = getattr(jax.nn, work.activation)
+    x = x.T if transposed else x  # stored with the long axis innermost, which may suit XLA better
+
+    @jax.custom_jvp  # quicker than jax.nn.softplus, but its own derivative would be wrong at 0
+    def softplus(z):
+        return jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-jnp.abs(z)))
+
+    softplus.defjvps(lambda dz, _, z: dz * jax.nn.sigmoid(z))
 
     def loss_of(params, x, y):
-        z = forward(params, x, activation)
+        z = forward(params, x.T if transposed else x, activation)
         if work.loss == "softmax":
             return -jnp.take_along_axis(jax.nn.log_softmax(z), y[:, None], axis=1).mean()
-        return (jax.nn.softplus(z) - y * z if work.loss == "logistic" else (z - y) ** 2).mean()
+        return (softplus(z) - y * z if work.loss == "logistic" else (z - y) ** 2).mean()
 
     def step(state, x, y):
         params, m, v, t = state
@@ -173,12 +181,11 @@ def numpy_optimizer(work, params):
 def autograd(work):
     import autograd.numpy as anp
     from autograd import value_and_grad
-    from autograd.scipy.special import expit, logsumexp
 
+    if work.loss == "softmax" or work.activation == "sigmoid":  # SciPy is slow to import
+        from autograd.scipy.special import expit, logsumexp
     x, y, params = work.arrays()
-    activation = {"tanh": anp.tanh, "relu": lambda h: h * (h > 0), "sigmoid": expit}[
-        work.activation
-    ]
+    activation = {"tanh": anp.tanh, "relu": lambda h: h * (h > 0)}.get(work.activation) or expit
     update, rows = numpy_optimizer(work, params), np.arange(work.rows)
 
     @value_and_grad
@@ -197,6 +204,7 @@ def autograd(work):
 
 
 def mygrad(work, guard=True):
+    sys.modules["numba"] = None  # MyGrad would import it, slowly, for layers that are not used here
     import mygrad as mg
     from mygrad import nnet
 
@@ -223,6 +231,7 @@ def by_hand(work):
     """NumPy, with the derivatives worked out on paper and no checks."""
     x, y, params = work.arrays()
     update, rows = numpy_optimizer(work, params), np.arange(work.rows)
+    ones = np.ones(work.rows, work.dtype)
     activation, slope = {
         "tanh": (np.tanh, lambda h: 1 - h * h),
         "relu": (lambda h: np.maximum(h, 0), lambda h: h > 0),
@@ -232,8 +241,8 @@ def by_hand(work):
     def step():
         inputs = [x]
         for i in range(0, len(params) - 2, 2):
-            inputs.append(activation(inputs[-1] @ params[i] + params[i + 1]))
-        z = inputs[-1] @ params[-2] + params[-1]
+            inputs.append(activation(inputs[-1].dot(params[i]) + params[i + 1]))
+        z = inputs[-1].dot(params[-2]) + params[-1]
         if work.loss == "logistic":
             loss = (np.maximum(z, 0) - z * y + np.log1p(np.exp(-np.abs(z)))).sum() / z.size
             error = (1 / (1 + np.exp(-z)) - y) / z.size
@@ -248,9 +257,9 @@ def by_hand(work):
             error /= len(z)
         grads = []
         for i in reversed(range(len(inputs))):
-            grads[:0] = inputs[i].T @ error, error.sum(axis=0)
+            grads[:0] = inputs[i].T.dot(error), ones.dot(error)
             if i:
-                error = error @ params[2 * i].T * slope(inputs[i])
+                error = error.dot(params[2 * i].T) * slope(inputs[i])
         update(grads)
         return loss
 
@@ -271,5 +280,7 @@ CONTENDERS = {
     "NumPy by hand": by_hand,
     "JAX, jit": jax,
     "JAX, jit, synchronous": functools.partial(jax, asynchronous=False),
+    "JAX, jit, x transposed": functools.partial(jax, transposed=True),
     "JAX, scan": functools.partial(jax, scan=True),
+    "JAX, scan, x transposed": functools.partial(jax, scan=True, transposed=True),
 }

@@ -57,14 +57,16 @@ def hessians(rows, columns):
         return lambda w: xp.log1p(xp.exp(x @ w)).sum()
 
     ours, theirs = tg.hessian(loss(np, tg.Tensor(x))), autograd.hessian(loss(anp, x))
-    pytorch, w_torch = torch.func.hessian(loss(torch, torch.tensor(x))), torch.tensor(w)
+    f, w_torch = loss(torch, torch.tensor(x)), torch.tensor(w)
+    twice_reversed = torch.func.jacrev(torch.func.grad(f))  # quicker here than torch.func.hessian
     xla, w_jax = jax.jit(jax.hessian(loss(jnp, jnp.asarray(x)))), jnp.asarray(w)
     data = tg.Tensor(x)
     fast = jit(tg.hessian(lambda w: np.log1p(np.exp(data @ w)).sum()))
     return {
         "plain": lambda: ours(w),
         "jit": lambda: fast(w),
-        "PyTorch": lambda: pytorch(w_torch).numpy(),
+        "PyTorch": lambda: torch.autograd.functional.hessian(f, w_torch, vectorize=True).numpy(),
+        "PyTorch, torch.func": lambda: twice_reversed(w_torch).numpy(),
         "autograd": lambda: theirs(w),
         "JAX, jit": lambda: np.asarray(xla(w_jax)),
     }
