@@ -103,19 +103,23 @@ def jax(work, scan=False, asynchronous=True, transposed=False):
     jax.config.update("jax_cpu_enable_async_dispatch", asynchronous)
     x, y, params = jax.tree.map(jnp.asarray, work.arrays())
     activation = getattr(jax.nn, work.activation)
-    x = x.T if transposed else x  # stored with the long axis innermost, which may suit XLA better
+    x = x.T if transposed else x  # stored beforehand with the long axis innermost
 
-    @jax.custom_jvp  # quicker than jax.nn.softplus, but its own derivative would be wrong at 0
-    def softplus(z):
-        return jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-jnp.abs(z)))
-
-    softplus.defjvps(lambda dz, _, z: dz * jax.nn.sigmoid(z))
+    def forward_transposed(params, h):
+        *hidden, (weight, bias) = zip(params[::2], params[1::2], strict=True)
+        for w, b in hidden:
+            h = activation(w.T @ h + b[:, None])
+        return (weight.T @ h).T + bias if len(bias) > 1 else weight[:, 0] @ h + bias
 
     def loss_of(params, x, y):
-        z = forward(params, x.T if transposed else x, activation)
+        z = forward_transposed(params, x) if transposed else forward(params, x, activation)
         if work.loss == "softmax":
             return -jnp.take_along_axis(jax.nn.log_softmax(z), y[:, None], axis=1).mean()
-        return (softplus(z) - y * z if work.loss == "logistic" else (z - y) ** 2).mean()
+        y = y.reshape(z.shape)
+        if work.loss == "squared":
+            return ((z - y) ** 2).mean()
+        # Quicker than jax.nn.softplus on most. With `maximum`, the slope at 0 would be wrong.
+        return (jnp.where(z >= 0, z, 0) - y * z + jnp.log1p(jnp.exp(-jnp.abs(z)))).mean()
 
     def step(state, x, y):
         params, m, v, t = state
