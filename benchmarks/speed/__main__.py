@@ -22,8 +22,6 @@ ONE = Path(__file__).with_name("one.py")
 KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 TOLERANCE = {"float64": 1e-9, "float32": 1e-4}
 EAGER = ["PyTorch", "PyTorch, fused", "autograd", "MyGrad", "MyGrad, unguarded"]
-JAX_STEPS = [name for name in CONTENDERS if name.startswith("JAX, jit")]
-JAX_LOOPS = [name for name in CONTENDERS if name.startswith("JAX, scan")]
 RATIOS = {
     "plain, against PyTorch": ("plain", ["PyTorch"]),
     "plain, against the fastest eager peer at its defaults": (
@@ -34,8 +32,13 @@ RATIOS = {
     "jit, against PyTorch": ("jit", ["PyTorch"]),
     "jit, against NumPy by hand": ("jit", ["NumPy by hand"]),
     "Numba, against PyTorch": ("jit, Numba", ["PyTorch"]),
-    "Numba, against JAX's jit": ("jit, Numba", JAX_STEPS),
-    "Numba's repeat, against JAX's scan": ("jit, Numba, repeat", JAX_LOOPS),
+    "Numba, against JAX's jit": ("jit, Numba", ["JAX, jit", "JAX, jit, synchronous"]),
+    "the steps, both with x transposed": ("jit, Numba, x transposed", ["JAX, jit, x transposed"]),
+    "Numba's repeat, against JAX's scan": ("jit, Numba, repeat", ["JAX, scan"]),
+    "the loops, both with x transposed": (
+        "jit, Numba, repeat, x transposed",
+        ["JAX, scan, x transposed"],
+    ),
 }
 
 

@@ -25,11 +25,11 @@ def forward(params, x, activation):
     return x @ params[-2] + params[-1]
 
 
-def ours(work, backend=None, repeat=False):
+def ours(work, backend=None, repeat=False, transposed=False):
     from tinygrad_edu import Tensor, nn, optim
 
     x, y, params = work.arrays()
-    x, y = Tensor(x), Tensor(y)
+    x, y = Tensor(np.asfortranarray(x) if transposed else x), Tensor(y)
     activation = {"tanh": nn.Tanh, "relu": nn.ReLU, "sigmoid": nn.Sigmoid}[work.activation]
     layers = []
     for weight, bias in zip(params[::2], params[1::2], strict=True):
@@ -276,6 +276,10 @@ CONTENDERS = {
     "jit, repeat": functools.partial(ours, backend="numpy", repeat=True),
     "jit, Numba": functools.partial(ours, backend="numba"),
     "jit, Numba, repeat": functools.partial(ours, backend="numba", repeat=True),
+    "jit, Numba, x transposed": functools.partial(ours, backend="numba", transposed=True),
+    "jit, Numba, repeat, x transposed": functools.partial(
+        ours, backend="numba", repeat=True, transposed=True
+    ),
     "PyTorch": pytorch,
     "PyTorch, fused": functools.partial(pytorch, fused=True),
     "autograd": autograd,
