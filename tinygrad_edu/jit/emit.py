@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ops import reductions
 from ..ops.products import matmul
 from ..ops.shortcuts import QUIET, is_tall, suits_dot
 from ..symbolic import Expr, Printer
@@ -26,7 +27,8 @@ class _Printer(Printer):
         values = [x.value for x in expr.inputs]
         if expr.op is matmul and suits_dot(*values):
             return f"{self.operand(expr.inputs[0], ATOM)}.dot({self.operand(expr.inputs[1])})", ATOM
-        if expr.op and expr.op in REDUCTIONS and is_tall(values[0], expr.params["axis"]):
+        adds = expr.op in (reductions.sum, reductions.mean)
+        if expr.op and expr.op in REDUCTIONS and is_tall(values[0], expr.params["axis"], adds):
             function = self.refer(expr.op.forward, f"tall_{expr.op.name}")
             options = ", ".join(f"{key}={value}" for key, value in expr.params.items())
             return f"{function}({self.operand(expr.inputs[0])}, {options})", ATOM

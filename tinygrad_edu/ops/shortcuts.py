@@ -13,7 +13,7 @@ import numpy as np
 QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 
-NARROW = 64  # columns; half as many, where the shortcut needs a copy
+NARROW = 64  # columns
 TALL = 64  # rows
 SMALL = 20_000  # elements
 
@@ -28,16 +28,17 @@ def matmul(a: Any, b: Any) -> Any:
     return a.dot(b) if suits_dot(a, b) else np.matmul(a, b)
 
 
-def is_tall(x: Any, axis: Any) -> bool:
+def is_tall(x: Any, axis: Any, adds: bool) -> bool:
     """Whether this reduces one axis of a float matrix that has many short rows."""
-    if x.ndim != 2 or len(x) < TALL or not 1 < x.shape[1] <= NARROW or x.dtype.char not in "fd":
+    widest = NARROW if adds else NARROW // 2  # a maximum or minimum has to pay for a copy
+    if x.ndim != 2 or len(x) < TALL or not 1 < x.shape[1] <= widest or x.dtype.char not in "fd":
         return False
     return type(x) is np.ndarray and axis in (0, 1, -1, (0,), (1,))
 
 
 def reduce(ufunc: Any, x: Any, axis: Any, keepdims: bool) -> Any:
     """ufunc.reduce, which on a tall matrix spends its time starting one short loop per row."""
-    if axis is None or not is_tall(x, axis) or (ufunc is not np.add and x.shape[1] > NARROW // 2):
+    if axis is None or not is_tall(x, axis, ufunc is np.add):
         return ufunc.reduce(x, axis, None, None, keepdims)
     down = axis in (0, (0,))
     if ufunc is np.add:
