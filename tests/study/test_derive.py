@@ -67,11 +67,11 @@ def test_the_chain_rule_line_by_line():
         "p    = sigmoid(h)",
         "loss = -(y * np.log(p) + (1 - y) * np.log(1 - p)).sum()",
         "",
-        "∂loss/∂p = (1 - y) / (1 - p) - y / p",
+        "dloss/dp = (1 - y) / (1 - p) - y / p",
         "         = (p - y) / (p * (1 - p))",
-        "∂loss/∂h = ∂loss/∂p * p * (1 - p)",
+        "dloss/dh = dloss/dp * p * (1 - p)",
         "         = p - y",
-        "∂loss/∂w = x.T @ ∂loss/∂h",
+        "dloss/dw = x.T @ dloss/dh",
         "         = x.T @ (p - y)",
         "",
         "A constant is read as 1 - y, which it equals.",
@@ -108,7 +108,7 @@ def test_terms_cancel_across_a_reshape(flatten):
     x, y, model = X, LABELS, nn.Sequential(nn.Linear(3, 1, rng=0), nn.Sigmoid())
     derivation = derive(cross_entropy(flatten(named("p", model(x))), y), model[0].weight)
     assert derivation.formula == "x.T @ (p - y.reshape(5, 1))"
-    assert "∂loss/∂0.weight" in str(derivation)
+    assert "dloss/d0.weight" in str(derivation)
 
 
 def test_a_value_that_is_computed_twice_is_one_value():
@@ -229,3 +229,9 @@ def test_large_graphs_are_refused_and_hard_ones_finish():
 def test_sympy_is_not_imported_until_it_is_needed():
     code = "import sys, tinygrad_edu.study.derivation; sys.exit('sympy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_what_is_printed_is_ascii():
+    x, y, w = X, LABELS, leaf("w", 3)
+    derivation = derive(cross_entropy((x @ w).sigmoid(), y) + (w * np.arange(3)).sum(), w)
+    assert str(derivation).isascii() and derivation.source.isascii()

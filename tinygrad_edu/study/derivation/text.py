@@ -39,7 +39,7 @@ class Page(Writer):
                 for expr, hint in helpers(unnamed_parts([form], self.names), ()).items():
                     self.labels[expr] = self.name(expr, hint)
             self.gradients[name] = self.labels[value]
-            self.names[name] = f"∂{term(self.loss)}/∂{self.names[value]}"
+            self.names[name] = f"d{term(self.loss)}/d{self.names[value]}"
         lines = []
         for _, name, link, formula in steps:
             needed = [x for x in unnamed_parts([link, formula], written) if x in self.labels]
