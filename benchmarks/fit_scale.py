@@ -84,6 +84,6 @@ if __name__ == "__main__":
         if not table.exists():
             write_table(table, args.rows)
         print(f"{table.stat().st_size / 1e6:.0f} MB of CSV")
-        ours = ["-m", "models.cli", "fit", table, "--target", "y", "--out", folder]
+        ours = ["-m", "tinygrad_edu.models.cli", "fit", table, "--target", "y", "--out", folder]
         measure("tinygrad-edu fit", ours)
         measure("pandas + scikit-learn", ["-c", PEER, table])

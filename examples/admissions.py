@@ -8,8 +8,8 @@ import sys
 
 import numpy as np
 
-from models.tutorials import applicants
 from tinygrad_edu import Tensor, optim
+from tinygrad_edu.models.tutorials import applicants
 
 data = applicants.read(sys.argv[1]) if len(sys.argv) > 1 else applicants.simulate()
 inputs = np.column_stack([data.gre / 800, data.gpa / 4, data.rank[:, None] == [1, 2, 3, 4]])

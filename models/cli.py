@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from models.console import InputError
-from models.tabular import fit, load
-from models.tabular.report import print_report, save_figures
-from models.tutorials import admissions, applicants, infection, overfitting
+from .console import InputError
+from .tabular import fit, load
+from .tabular.report import print_report, save_figures
+from .tutorials import admissions, applicants, infection, overfitting
 
 
 def run_command(args: argparse.Namespace) -> None:

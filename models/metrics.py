@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from models.console import print_table
+from .console import print_table
 
 Array = NDArray[Any]
 

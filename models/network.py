@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from models.metrics import Array
 from tinygrad_edu import Tensor, nn, no_grad
+
+from .metrics import Array
 
 ROWS_AT_ONCE = 10_000  # bounds the memory that predicting takes
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from itertools import pairwise
 
-from models.console import progress
 from tinygrad_edu import Tensor, optim
 from tinygrad_edu.jit import jit
+
+from .console import progress
 
 Batch = tuple[Tensor, Tensor]
 

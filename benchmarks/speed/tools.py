@@ -36,7 +36,7 @@ def study(sizes, folder):
 
 
 def command(*arguments):
-    return process("-m", "models.cli", *arguments)[0]
+    return process("-m", "tinygrad_edu.models.cli", *arguments)[0]
 
 
 def fit_and_predict(rows, folder):

@@ -13,12 +13,12 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from models.console import InputError
-from models.metrics import Array
-from models.network import Network
-from models.tabular.column import to_number
-from models.tabular.features import Categorical, Feature, Numeric, describe_gaps, encode
-from models.tabular.reader import MAX_BYTES, read_table
+from ..console import InputError
+from ..metrics import Array
+from ..network import Network
+from .column import to_number
+from .features import Categorical, Feature, Numeric, describe_gaps, encode
+from .reader import MAX_BYTES, read_table
 
 MAGIC = "tinygrad-edu model"
 FORMAT = 1

@@ -11,8 +11,8 @@ from itertools import chain, compress, islice
 
 import numpy as np
 
-from models.console import InputError, shorten
-from models.metrics import Array
+from ..console import InputError, shorten
+from ..metrics import Array
 
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 BREAK = "\r"  # comes between cells. None holds it, since every line ending is read as \n.

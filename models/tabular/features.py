@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models.console import InputError, listing, shorten
-from models.metrics import Array
-from models.tabular.column import TRUTH, Column
-from models.tabular.reader import MAX_CELLS, Table
+from ..console import InputError, listing, shorten
+from ..metrics import Array
+from .column import TRUTH, Column
+from .reader import MAX_CELLS, Table
 
 ID_NAME = re.compile(
     r"(?i:(\b|_)(id|no|number|key|index|code|phone))\.?$|[a-z]I[dD]$|번호$"

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from models.console import InputError, listing, progress
-from models.metrics import Array, Scores, log_prior, score
-from models.tabular.classifier import Classifier
-from models.tabular.column import Column, to_number
-from models.tabular.features import Feature, describe_gaps, encode, learn_feature
-from models.tabular.reader import Table, read_table
-from models.tabular.tuning import Problem, stratified_folds
+from ..console import InputError, listing, progress
+from ..metrics import Array, Scores, log_prior, score
+from .classifier import Classifier
+from .column import Column, to_number
+from .features import Feature, describe_gaps, encode, learn_feature
+from .reader import Table, read_table
+from .tuning import Problem, stratified_folds
 
 MAX_CLASSES = 100
 MAX_NUMERIC_CLASSES = 20

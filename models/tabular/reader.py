@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from models.console import InputError, listing, progress
-from models.metrics import Array
-from models.tabular.column import BREAK, Column, to_number
+from ..console import InputError, listing, progress
+from ..metrics import Array
+from .column import BREAK, Column, to_number
 
 MAX_BYTES = 10**9
 MAX_CELLS = 10**8  # in the file, and again once it is encoded

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from models.console import listing, shorten
-from models.metrics import Array, confusion_matrix, improves, print_scores, roc_curves, row_losses
-from models.plots import COLOURS, figure
-from models.tabular.features import Categorical, Numeric
-from models.tabular.fitting import Fit
+from ..console import listing, shorten
+from ..metrics import Array, confusion_matrix, improves, print_scores, roc_curves, row_losses
+from ..plots import COLOURS, figure
+from .features import Categorical, Numeric
+from .fitting import Fit
 
 
 def print_report(result: Fit) -> None:

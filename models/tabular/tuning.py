@@ -7,10 +7,11 @@ from itertools import chain
 
 import numpy as np
 
-from models.metrics import Array, improves, log_prior, row_losses
-from models.network import Network
-from models.training import train
 from tinygrad_edu import Tensor, optim
+
+from ..metrics import Array, improves, log_prior, row_losses
+from ..network import Network
+from ..training import train
 
 # A penalty multiplies ½‖w‖² beside the summed loss: it is scikit-learn's 1 / C.
 PENALTIES = [10.0**power for power in range(-16, 4)]

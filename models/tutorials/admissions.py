@@ -7,14 +7,15 @@ from textwrap import indent
 
 import numpy as np
 
-from models.console import print_table
-from models.metrics import Array, log_prior, print_scores, score
-from models.network import Network, log_probabilities
-from models.plots import save_graph
-from models.training import train
-from models.tutorials import applicants
 from tinygrad_edu import Tensor, no_grad, optim
 from tinygrad_edu.study import derive
+
+from ..console import print_table
+from ..metrics import Array, log_prior, print_scores, score
+from ..network import Network, log_probabilities
+from ..plots import save_graph
+from ..training import train
+from . import applicants
 
 EPOCHS = 1_000
 REPORTED_EPOCHS = range(0, EPOCHS, 100)
@@ -103,7 +104,7 @@ def print_error_terms(w: Tensor, x: Tensor, y: Tensor) -> None:
     for name, row_loss in LOSSES.items():
         h, p = unit(w, x)
         loss = row_loss(p, y).sum()
-        print(f"\nThe error term is −∂loss/∂h. For {name}:\n")
+        print(f"\nThe error term is -dloss/dh. For {name}:\n")
         print(indent(str(derive(loss, h)), "   "))
 
 

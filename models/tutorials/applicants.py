@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.console import InputError
-from models.metrics import Array
-from models.plots import figure, scatter_classes
-from models.tabular.reader import read_table
+from ..console import InputError
+from ..metrics import Array
+from ..plots import figure, scatter_classes
+from ..tabular.reader import read_table
 
 COLUMNS = "admit", "gre", "gpa", "rank"
 RANKS = np.arange(1, 5)

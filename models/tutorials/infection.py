@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from models.console import print_table
-from models.metrics import Array
-from models.plots import figure, save_graph, scatter_classes
-from models.training import train
 from tinygrad_edu import Tensor, nn, no_grad, optim
+
+from ..console import print_table
+from ..metrics import Array
+from ..plots import figure, save_graph, scatter_classes
+from ..training import train
 
 NEW_PATIENT = (15, 16)
 

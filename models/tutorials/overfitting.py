@@ -4,13 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from models.console import print_table
-from models.metrics import Array
-from models.network import Network
-from models.plots import figure, save_graph
-from models.training import train
-from models.tutorials.infection import Screening, patients
 from tinygrad_edu import Tensor, optim
+
+from ..console import print_table
+from ..metrics import Array
+from ..network import Network
+from ..plots import figure, save_graph
+from ..training import train
+from .infection import Screening, patients
 
 STEPS = 2_500
 TRAINING_ROWS = 1_120

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from models.cli import main
+from tinygrad_edu.models.cli import main
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from models.tabular import fit
+from tinygrad_edu.models.tabular import fit
 
 ROOT = Path(__file__).parents[2]
 MODEL = ROOT / "tests/models/tabular/format_1.npz"
@@ -70,18 +70,15 @@ def test_a_users_error_has_status_2_and_loses_nothing(command, write, shoppers, 
     assert earlier.read_text() == "earlier"
 
 
-@pytest.mark.parametrize("files", [["__init__.py", "network.py"], ["network.py"]])
-def test_a_users_own_models_folder_and_ours_leave_each_other_alone(tmp_path, write, files):
-    def python(*arguments):
-        environment = os.environ | {"PYTHONPATH": str(ROOT)}
-        command = [sys.executable, *arguments]
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-
-    (tmp_path / "models").mkdir()
-    for name in files:
-        write("owner = 'user'", name=f"models/{name}")
-    assert python("-c", "from models.network import owner; print(owner)") == "user\n"
-
-    (tmp_path / "bin").mkdir()  # pip installs the command as a script like this one
-    script = write("from models.cli import main; main()", name="bin/command.py")
-    assert python(script, "predict", MODEL, write("age,city\n50,Oslo\n")).startswith("predicted,")
+@pytest.mark.parametrize("file", ["models.py", "models/__init__.py"])
+def test_a_users_own_models_and_ours_leave_each_other_alone(tmp_path, write, file):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    write("owner = 'user'", name=file)
+    code = "import models; from tinygrad_edu.models.cli import main; print(models.owner); main()"
+    output = subprocess.check_output(
+        [sys.executable, "-c", code, "predict", MODEL, write("age,city\n50,Oslo\n")],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": "."},
+        text=True,
+    )
+    assert output.startswith("user\npredicted,")

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.metrics import confusion_matrix, improves, log_prior, score
+from tinygrad_edu.models.metrics import confusion_matrix, improves, log_prior, score
 
 
 def test_scores_of_a_worked_example():

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from models import training
-from models.network import Network
-from models.training import choose_backend, train
 from tinygrad_edu import optim
+from tinygrad_edu.models import training
+from tinygrad_edu.models.network import Network
+from tinygrad_edu.models.training import choose_backend, train
 
 
 def prepare(rows, hidden=3, batches=1):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from models.tabular import InputError, Prediction, load
+from tinygrad_edu.models.tabular import InputError, Prediction, load
 
 # Never write this file again: it stands for those that users already have.
 FORMAT_1 = Path(__file__).with_name("format_1.npz")

@@ -1,9 +1,15 @@
 import numpy as np
 import pytest
 
-from models.tabular import InputError, features
-from models.tabular.features import Categorical, Numeric, describe_gaps, encode, learn_feature
-from models.tabular.reader import read_table
+from tinygrad_edu.models.tabular import InputError, features
+from tinygrad_edu.models.tabular.features import (
+    Categorical,
+    Numeric,
+    describe_gaps,
+    encode,
+    learn_feature,
+)
+from tinygrad_edu.models.tabular.reader import read_table
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import tinygrad_edu as tg
-from models.tabular import InputError, fit, tuning
-from models.tabular.report import plot_learning_curves, verdict
-from models.tabular.tuning import Problem, stratified_folds
+from tinygrad_edu.models.tabular import InputError, fit, tuning
+from tinygrad_edu.models.tabular.report import plot_learning_curves, verdict
+from tinygrad_edu.models.tabular.tuning import Problem, stratified_folds
 
 
 @pytest.mark.parametrize("hidden", [0, 8])

@@ -4,8 +4,8 @@ import unicodedata
 import numpy as np
 import pytest
 
-from models.tabular import InputError, reader
-from models.tabular.reader import read_table
+from tinygrad_edu.models.tabular import InputError, reader
+from tinygrad_edu.models.tabular.reader import read_table
 
 CLEAN = "größe,도시,y\n1.5,서울,0\n2,São Paulo,1\n,서울,1\n"
 

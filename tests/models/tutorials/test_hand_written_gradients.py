@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from models.network import Network
-from models.tutorials.admissions import cross_entropy, squared_error, unit
 from tinygrad_edu import Tensor
+from tinygrad_edu.models.network import Network
+from tinygrad_edu.models.tutorials.admissions import cross_entropy, squared_error, unit
 
 SIZES = st.integers(1, 6)
 

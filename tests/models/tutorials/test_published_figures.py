@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tinygrad_edu as tg
-from models.console import InputError
-from models.tutorials import admissions, applicants
-from models.tutorials.infection import patients
+from tinygrad_edu.models.console import InputError
+from tinygrad_edu.models.tutorials import admissions, applicants
+from tinygrad_edu.models.tutorials.infection import patients
 
 
 def table(report, title):
