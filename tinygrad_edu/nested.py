@@ -46,18 +46,19 @@ def _array_shape(value: object) -> tuple[int, ...] | None:
 def flatten(tree: object, children: Children = children) -> tuple[dict[Path, Any], Rebuild]:
     """The leaves by path, and a function that puts other leaves into the same structure."""
     leaves: dict[Path, Any] = {}
-
-    def visit(value: Any, path: Path) -> Callable[[Iterator[Any]], Any]:
-        items = children(value)
-        if items is None:
-            leaves[path] = value
-            return next
-        parts = {key: visit(item, (*path, key)) for key, item in items.items()}
-        return lambda new: _like(value, {key: part(new) for key, part in parts.items()})
-
-    build = visit(tree, ())
-    del visit  # it refers to itself, and would keep the leaves until the cycle collector ran
+    build = _collect(tree, (), children, leaves)
     return leaves, lambda new: build(iter(new))
+
+
+def _collect(
+    value: Any, path: Path, children: Children, leaves: dict[Path, Any]
+) -> Callable[[Iterator[Any]], Any]:
+    items = children(value)
+    if items is None:
+        leaves[path] = value
+        return next
+    parts = {key: _collect(item, (*path, key), children, leaves) for key, item in items.items()}
+    return lambda new: _like(value, {key: part(new) for key, part in parts.items()})
 
 
 def _like(container: Any, items: dict[Any, Any]) -> Any:
