@@ -1,14 +1,16 @@
 """Time `tinygrad-edu fit` on a large table, beside pandas with scikit-learn.
 
-    python benchmarks/fit_scale.py [--rows 1000000] [--file table.csv]
+    python benchmarks/fit_scale.py [--rows 1000000] [--file table.csv] [--runs 5]
 
 Each side is a whole process that reads the file, encodes it, trains on four fifths of the rows and
 scores the rest. Ours also chooses its penalty, and saves three figures and the model. The two draw
-different splits, so their scores differ by sampling noise. Needs Linux or macOS.
+different splits, so their scores differ by sampling noise. They take turns, and the medians are
+shown. Needs Linux or macOS.
 """
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -71,13 +73,14 @@ def measure(name, arguments):
     gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     scores = next(line for line in output.splitlines() if "logistic regression" in line)
     _, log_loss, auc = map(float, scores.split()[-3:])
-    print(f"{name:22} {seconds:5.1f} s {gigabytes:5.2f} GB  log-loss {log_loss:.3f}  AUC {auc:.3f}")
+    return seconds, gigabytes, log_loss, auc
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--file", type=Path, help="keep the table here, and use it again next time")
+    parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         table = args.file or Path(folder, "table.csv")
@@ -85,5 +88,8 @@ if __name__ == "__main__":
             write_table(table, args.rows)
         print(f"{table.stat().st_size / 1e6:.0f} MB of CSV")
         ours = ["-m", "tinygrad_edu.models.cli", "fit", table, "--target", "y", "--out", folder]
-        measure("tinygrad-edu fit", ours)
-        measure("pandas + scikit-learn", ["-c", PEER, table])
+        sides = {"tinygrad-edu fit": ours, "pandas + scikit-learn": ["-c", PEER, table]}
+        runs = [{name: measure(name, sides[name]) for name in sides} for _ in range(args.runs)]
+        for name in sides:
+            figures = map(statistics.median, zip(*(run[name] for run in runs), strict=True))
+            print("{:22} {:5.1f} s {:5.2f} GB  log-loss {:.3f}  AUC {:.3f}".format(name, *figures))

@@ -1,6 +1,6 @@
 """Is the error term of the student-admissions tutorial right? Let the checker decide.
 
-The network is ŷ = sigmoid(x @ w), and the tutorial adds `error term · x` to the weights. For that
+The network is p = sigmoid(x @ w), and the tutorial adds `error term · x` to the weights. For that
 to be gradient descent, `error term · x` must equal −∂loss/∂w.
 
 Needs Hypothesis, which searches for a counterexample and shrinks it to small round numbers.
@@ -43,20 +43,20 @@ def slip(x):
 # A title, a loss, and the update of the weights for one student with x = [gre, gpa] and h = x @ w.
 RIGHT = [
     (
-        "Squared error: (y − ŷ)·σ′(h)·x",
+        "Squared error: (y - p) * sigmoid'(h) * x",
         squared_error,
         lambda w, x, y: (y - sigmoid(x @ w)) * sigmoid_prime(x @ w) * x,
     ),
-    ("Cross-entropy: (y − ŷ)·x", cross_entropy, lambda w, x, y: (y - sigmoid(x @ w)) * x),
+    ("Cross-entropy: (y - p) * x", cross_entropy, lambda w, x, y: (y - sigmoid(x @ w)) * x),
 ]
 WRONG = [
     (
-        "As the post prints it: (y − ŷ)·σ′(x)·x·x, for cross-entropy",
+        "As the post prints it: (y - p) * sigmoid'(x) * x * x, for cross-entropy",
         cross_entropy,
         lambda w, x, y: (y - sigmoid(x @ w)) * sigmoid_prime(x) * x * x,
     ),
     (
-        "Fault 1 alone: σ′ of x, not of h",
+        "Fault 1 alone: sigmoid' of x, not of h",
         squared_error,
         lambda w, x, y: (y - sigmoid(x @ w)) * sigmoid_prime(x) * x,
     ),

@@ -9,16 +9,16 @@ from functools import partial
 from pathlib import Path
 
 from .console import InputError
-from .tabular import fit, load
-from .tabular.report import print_report, save_figures
 from .tutorials import admissions, applicants, infection, overfitting
+
+HEADER = {"yes": True, "no": False}
 
 
 def run_command(args: argparse.Namespace) -> None:
     if args.data and args.name not in (None, "admissions"):
         raise InputError("--data is for admissions. For any other table, use `tinygrad-edu fit`.")
     # Read it now, so that a bad file fails before any training.
-    real = applicants.read(args.data, args.encoding) if args.data else None
+    real = applicants.read(args.data, args.encoding, args.decimal) if args.data else None
     tutorials: dict[str, Callable[[Path], None]] = {
         "infection": infection.run,
         "overfitting": overfitting.run,
@@ -31,6 +31,9 @@ def run_command(args: argparse.Namespace) -> None:
 
 
 def fit_command(args: argparse.Namespace) -> None:
+    from .tabular import fit  # here, so that the other commands do not load PyArrow
+    from .tabular.report import print_report, save_run
+
     args.out.mkdir(parents=True, exist_ok=True)  # fail before the training, not after it
     result = fit(
         args.file,
@@ -42,15 +45,22 @@ def fit_command(args: argparse.Namespace) -> None:
         drop=args.drop,
         seed=args.seed,
         encoding=args.encoding,
+        header=HEADER.get(args.header),
+        decimal=args.decimal,
     )
-    save_figures(result, args.out)
-    result.classifier.save(args.out / "model.npz")
+    kept = save_run(result, args.out)
     print_report(result)
     print(f"Saved {args.out / 'model.npz'}, with learning curves, a confusion matrix and ROC.")
+    if kept:
+        print(f"The earlier run is kept as {', '.join(map(str, kept))}.")
 
 
 def predict_command(args: argparse.Namespace) -> None:
-    prediction = load(args.model).predict(args.file, args.encoding)
+    from .tabular import load
+
+    prediction = load(args.model).predict(
+        args.file, args.encoding, header=HEADER.get(args.header), decimal=args.decimal
+    )
     for note in prediction.notes:
         print(note, file=sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -72,8 +82,13 @@ def make_parser() -> argparse.ArgumentParser:
 
     fit = commands.add_parser("fit", help="train a classifier on your own CSV file")
     fit.set_defaults(command=fit_command)
-    fit.add_argument("file", type=Path, help="a CSV file whose first line names the columns")
-    fit.add_argument("--target", required=True, metavar="COLUMN", help="the column to predict")
+    fit.add_argument("file", type=Path, help="a CSV file")
+    fit.add_argument(
+        "--target",
+        required=True,
+        metavar="COLUMN",
+        help="the column to predict: its name or, with no header, its number",
+    )
     fit.add_argument("--hidden", type=int, default=0, metavar="N", help="add N hidden units")
     fit.add_argument("--folds", type=int, metavar="K", help="cross-validate on K folds")
     fit.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
@@ -95,6 +110,17 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument("--out", type=Path, default="out", metavar="DIR", help="default: out")
     for command in run, fit, predict:
         command.add_argument("--encoding", default="utf-8", help="of the CSV file (default: utf-8)")
+        command.add_argument(
+            "--decimal",
+            choices=["point", "comma"],
+            help="the decimal mark (default: as the file shows)",
+        )
+    for command in fit, predict:
+        command.add_argument(
+            "--header",
+            choices=HEADER,
+            help="whether a row names the columns (default: as the file shows)",
+        )
     return parser
 
 
@@ -103,7 +129,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # for names the terminal cannot show
     args = make_parser().parse_args(argv)
     try:
-        args.command(args)
+        status: int = args.command(args) or 0
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flush fails
@@ -111,9 +137,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"tinygrad-edu: error: {error}", file=sys.stderr)
         return 2
+    except MemoryError:
+        advice = "Use fewer rows or columns, or fewer --hidden units."
+        print(f"tinygrad-edu: error: out of memory. {advice}", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return 130
-    return 0
+    return status
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ class InputError(ValueError):
 def shorten(text: str, limit: int = 40) -> str:
     """Fit the user's text on part of one line, with no control characters."""
     text = "".join(char if char.isprintable() else " " for char in text[: limit + 1])
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def listing(items: Sequence[str], limit: int = 12) -> str:
@@ -40,5 +40,5 @@ def progress(
         return
     from tqdm import tqdm
 
-    with tqdm(total=total, desc=label, unit=unit, delay=delay, leave=False) as bar:
+    with tqdm(total=total, desc=label, unit=unit, delay=delay, leave=False, ascii=True) as bar:
         yield bar.update

@@ -1,7 +1,7 @@
 """The one training loop, which every model uses."""
 
 from collections.abc import Callable, Iterator, Sequence
-from importlib.util import find_spec
+from importlib import import_module
 from itertools import pairwise
 
 from tinygrad_edu import Tensor, optim
@@ -9,7 +9,7 @@ from tinygrad_edu.jit import jit
 
 from .console import progress
 
-Batch = tuple[Tensor, Tensor]
+Batch = tuple[Tensor, ...]
 
 # What the Numba back end costs and saves against the NumPy one, in seconds. Measured on networks
 # from 35 rows and no hidden layer to 1,024 rows and 256 hidden units.
@@ -19,22 +19,22 @@ SAVING_PER_VALUE = 8e-9  # 7e-9 to 12e-9 for each row and unit, by fusing the el
 
 
 def train(
-    loss_of: Callable[[Tensor, Tensor], Tensor],
+    loss_of: Callable[..., Tensor],
     optimizer: optim.Optimizer,
     batches: Sequence[Batch],
     pauses: Sequence[int],
     runs: int = 1,
 ) -> Iterator[int]:
-    """Minimise `loss_of(x, y)`, taking the batches in turn.
+    """Minimise `loss_of(*batch)`, taking the batches in turn.
 
     It yields each step count in `pauses` on reaching it, and stops at the last. During a pause
     the caller may measure the model or change `optimizer.lr`. `runs` is how many calls with the
     same shapes the job makes: they share the cost of compiling.
     """
 
-    def step(x: Tensor, y: Tensor) -> Tensor:
+    def step(*batch: Tensor) -> Tensor:
         optimizer.zero_grad()
-        loss = loss_of(x, y)
+        loss = loss_of(*batch)
         loss.backward()
         optimizer.step()
         return loss
@@ -54,11 +54,19 @@ def train(
 
 
 def choose_backend(optimizer: optim.Optimizer, batches: Sequence[Batch], steps: int) -> str:
-    """Numba, if it is installed and should win back the time that it takes to compile.
+    """Numba, if it works here and should win back the time that it takes to compile.
 
     The estimate comes from sizes, not from a clock or the cache, so that every run rounds alike.
     """
     units = sum(p.shape[-1] for p in optimizer.params if p.ndim == 2)  # the layers' widths
     values = len(batches[0][0]) * max(units, 1)
     saving = steps * (SAVING_PER_STEP + SAVING_PER_VALUE * values)
-    return "numba" if saving > COMPILE_SECONDS and find_spec("numba") else "numpy"
+    return "numba" if saving > COMPILE_SECONDS and numba_works() else "numpy"
+
+
+def numba_works() -> bool:
+    """Numba may be absent, older than the back end needs, or built for another NumPy."""
+    try:
+        return bool(import_module("numba").version_info.short >= (0, 61))
+    except Exception:  # a mismatch of binaries raises more than ImportError
+        return False

@@ -16,9 +16,10 @@ import numpy as np
 from ..console import InputError
 from ..metrics import Array
 from ..network import Network
-from .column import to_number
-from .features import Categorical, Feature, Numeric, describe_gaps, encode
-from .reader import MAX_BYTES, read_table
+from .features import Categorical, Feature, Numeric, describe_gaps
+from .inputs import encode
+from .numerals import to_number
+from .reader import MAX_BYTES, Table, read_table
 
 MAGIC = "tinygrad-edu model"
 FORMAT = 1
@@ -55,18 +56,49 @@ class Classifier:
     classes: list[str]
     features: list[Feature]
     network: Network
+    unnamed_columns: int | None = None  # how many the training file had, if it had no header
 
-    def predict(self, path: str | Path, encoding: str = "utf-8") -> Prediction:
+    def predict(
+        self,
+        path: str | Path,
+        encoding: str = "utf-8",
+        *,
+        header: bool | None = None,
+        decimal: str | None = None,
+    ) -> Prediction:
         """Classify each row of a CSV file, finding the columns by name."""
-        table = read_table(path, encoding)
+        names = [feature.name for feature in self.features]
+        table = read_table(path, encoding, header=header, decimal=decimal, wanted=names)
         table.check_last_row()  # in fit, the target gives such a row away
+        by_position = self.unnamed_columns and not table.layout.has_header
+        notes = self.align(table) if by_position else []
+        notes += table.notes([f.name for f in self.features if isinstance(f, Numeric)])
         log_p = self.network.log_probabilities(encode(self.features, table))
-        notes = describe_gaps(self.features, table)
-        if gaps := [line for line in table.blank_lines if table.lines[0] < line < table.lines[-1]]:
+        notes += describe_gaps(self.features, table)
+        if len(gaps := table.blank_lines[table.blank_lines < table.lines[-1]]):
             notes.append(
                 f"Blank rows, which get no prediction: {len(gaps):,}, first on line {gaps[0]}"
             )
         return Prediction(self.classes, np.exp(log_p), notes)
+
+    def align(self, table: Table) -> list[str]:
+        """Number the columns as in the training file, though the target's may be left out."""
+        count = self.unnamed_columns or 0
+        target, possible = int(self.target), range(table.width, len(table.columns) + 1)
+        has_target, lacks_target = count in possible, count - 1 in possible
+        if target == count and (has_target or lacks_target):
+            return []
+        if has_target == lacks_target:
+            found = " or ".join(map(str, sorted({possible[0], possible[-1]})))
+            raise InputError(
+                f"the file has no header and {found} columns. It needs the {count} of the training "
+                f"file or, without the target in column {target}, {count - 1}."
+            )
+        if has_target:
+            return []
+        columns = enumerate(table.columns.values(), 1)
+        table.columns = {str(n + (n >= target)): column for n, column in columns}
+        return [f"The file is one column short, so it is read as lacking the target, {target}"]
 
     def save(self, path: str | Path) -> None:
         """Write an .npz file of the weights and a JSON header: wholly, or not at all."""
@@ -76,6 +108,7 @@ class Classifier:
             "target": self.target,
             "classes": self.classes,
             "features": [asdict(feature) for feature in self.features],
+            "unnamed_columns": self.unnamed_columns,
         }
         arrays: dict[str, Any] = {"header": json.dumps(header), **self.network.state_dict()}
         draft = Path(f"{path}.{uuid.uuid4().hex}.tmp")
@@ -131,7 +164,9 @@ def rebuild(header: dict[str, Any], weights: dict[str, Array]) -> Classifier:
     inputs = sum(feature.width for feature in features)
     network = Network(inputs, len(weights.get("hidden.bias", [])), len(classes))
     network.load_state_dict(weights)  # which checks the names and shapes
-    return Classifier(header["target"], classes, features, network)
+    unnamed = header.get("unnamed_columns")
+    require(unnamed is None or (isinstance(unnamed, int) and 0 < int(header["target"]) <= unnamed))
+    return Classifier(header["target"], classes, features, network, unnamed)
 
 
 def require(condition: bool) -> None:

@@ -3,33 +3,24 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import chain, compress, islice
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..console import InputError, shorten
 from ..metrics import Array
+from . import numerals
+from .numerals import FORMATTED_NUMBER, MISSING_LOWER, matches, to_number
 
-MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null"}
-BREAK = "\r"  # comes between cells. None holds it, since every line ending is read as \n.
 TRUTH = {"no": "0", "false": "0", "yes": "1", "true": "1"}
 SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|##+)")
-# A number dressed for display: 1,234.5 or 1 234 or 3,61 or $12 or 45% or (7).
-DIGITS = r"(\d{1,3}([,.'’\s]\d{2,3})*[,.'’\s]\d{3}|\d+)([.,]\d+)?([eE][-+]?\d+)?"
-FORMATTED_NUMBER = re.compile(rf"[-+(]?[$€£¥₩₹]?\s?-?{DIGITS}\s?[%$€£¥₩₹]?[-)]?")
-POINT_GROUPED = re.compile(r"\s*-?[1-9]\d{0,2}\.\d{3}\s*")
-
-
-def to_number(cell: str) -> float:
-    """The cell's value, or NaN if it is not a plain number."""
-    try:
-        return math.nan if "_" in cell else float(cell.replace("−", "-"))  # float("1_2") is 12
-    except ValueError:
-        return math.nan
+CODE = r".*\pL.*\d.*|\d{4,}-?[A-Z]{1,2}"  # B/7 1052 or 85123A, but not 12 kg
+TWO_WAY_NUMBER = r"[-+−]?[1-9]\d?\d?[.,]\d\d\d"  # 1,234 or 1.234
+FIRST_CELLS = 200  # they usually settle a question about the whole column
 
 
 def to_label(cell: str) -> str:
@@ -45,75 +36,99 @@ def label_order(label: str) -> tuple[float, str, str]:
     return math.inf if math.isnan(value) else value, label.casefold(), label
 
 
-def look_up(function: Callable[[str], float], cells: Iterator[str], dtype: type) -> Array:
-    """Apply `function` to every cell, stripped of spaces, by calling it on the distinct ones."""
-    return np.fromiter(map(cache(lambda cell: function(cell.strip())), cells), dtype)
-
-
-@dataclass
+@dataclass(eq=False)
 class Column:
     name: str
-    pieces: list[str]  # runs of cells, joined: a string for each cell would take far more memory
+    text: pa.ChunkedArray  # the cells, which may have spaces around them
     lines: Array
-
-    def cells(self) -> Iterator[str]:
-        """The cells in order. They may have spaces around them."""
-        return chain.from_iterable(piece.split(BREAK) for piece in self.pieces)
+    stated_decimal: str | None  # the --decimal option
+    neighbours: list["Column"] = field(repr=False)  # all the file's columns
+    real_words: frozenset[str] = frozenset()  # labels here, though they usually mean missing
 
     def cell(self, row: int) -> str:
-        return next(islice(self.cells(), row, None)).strip()
+        return str(self.text[int(row)].as_py()).strip()
+
+    def with_labels(self, labels: Iterable[str]) -> "Column":
+        """This column, with any of `labels` read as a label even if it is a word such as NA."""
+        words = frozenset(label for label in labels if label.lower() in MISSING_LOWER)
+        return replace(self, real_words=words) if words else self
 
     @cached_property
+    def distinct(self) -> tuple[pa.Array, Array]:
+        """The distinct cells, then stripped of spaces, and each row's place among them."""
+        encoded = self.text.dictionary_encode().combine_chunks()
+        return pc.utf8_trim_whitespace(encoded.dictionary), np.asarray(encoded.indices)
+
+    @cached_property
+    def proven_decimal(self) -> str | None:
+        first = pc.utf8_trim_whitespace(self.text[:FIRST_CELLS])
+        return numerals.proven_decimal(first) or numerals.proven_decimal(self.distinct[0])
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The decimal mark: as stated, as this column proves, or as the rest of the file does."""
+        if known := self.stated_decimal or self.proven_decimal:
+            return known
+        if not matches(self.distinct[0], TWO_WAY_NUMBER).any():
+            return "point"  # it makes no difference
+        proven = {column.proven_decimal for column in self.neighbours} - {None}
+        return proven.pop() if len(proven) == 1 else None
+
+    @cached_property
+    def _converted(self) -> tuple[Array, Array]:
+        decimal = self.decimal or "point"
+        first = self.text[:FIRST_CELLS]
+        may_be_plain = not self.real_words and numerals.plain_numbers(first, decimal) is not None
+        if may_be_plain and (values := numerals.plain_numbers(self.text, decimal)) is not None:
+            return values, np.isnan(values)
+        cells, codes = self.distinct
+        missing = numerals.is_missing(cells)
+        missing[missing] = [word not in self.real_words for word in cells.filter(missing).tolist()]
+        return numerals.any_numbers(cells, decimal)[codes], missing[codes]
+
+    @property
     def values(self) -> Array:
         """Each cell as a number, or NaN where it is missing or is text."""
-        if not any("_" in piece for piece in self.pieces):
-            # Quick, where every cell is a number, or is one of the usual spellings of none.
-            filled = map({"": "nan", "NA": "nan"}.get, self.cells(), self.cells())
-            for cells in self.cells(), filled:
-                with suppress(ValueError):
-                    return np.fromiter(cells, float, len(self.lines))
-        return look_up(to_number, self.cells(), float)
+        return self._converted[0]
 
-    @cached_property
+    @property
     def missing(self) -> Array:
-        missing = np.isnan(self.values)
-        if missing.any():
-            words = compress(self.cells(), missing.tolist())
-            missing[missing] = look_up(lambda cell: cell.lower() in MISSING, words, bool)
-        return missing
+        return self._converted[1]
 
     @cached_property
     def labels(self) -> tuple[list[str], Array]:
-        """The distinct labels in order, and each row's place among them (−1 where missing)."""
-        distinct = map(str.strip, set(self.cells()))
-        spelling = {cell: to_label(cell) for cell in distinct if cell.lower() not in MISSING}
+        """The distinct labels in order, and each row's place among them (-1 where missing)."""
+        cells, codes = self.distinct[0].tolist(), self.distinct[1]
+        present = (c for c in cells if c.lower() not in MISSING_LOWER or c in self.real_words)
+        spelling = {cell: to_label(cell) for cell in present}
         usual: dict[str, str] = {}
         for cell in sorted((cell for cell in spelling if cell.lower() in TRUTH), reverse=True):
             spelling[cell] = usual.setdefault(cell.lower(), cell)  # Yes and YES are one label
         labels = sorted(set(spelling.values()), key=label_order)
         place = {label: index for index, label in enumerate(labels)}
-        return labels, look_up(
-            lambda cell: place.get(spelling.get(cell, ""), -1), self.cells(), int
-        )
+        return labels, np.array([place.get(spelling.get(cell, ""), -1) for cell in cells])[codes]
 
     def is_numeric(self, rows: Array) -> bool:
-        """Whether these rows are meant as numbers, even if some are mistyped or formatted."""
-        rows = rows[~self.missing[rows]]
-        if not np.isnan(self.values[rows]).any():
+        """Whether the rows in this mask are meant as numbers, even if some are mistyped."""
+        rows = rows & ~self.missing
+        if not np.any(np.isnan(self.values) & rows):
             return True
-        labels, codes = self.labels
-        counts = np.bincount(codes[rows], minlength=len(labels))
-        numeric = np.array(
-            [not math.isnan(to_number(x)) or bool(FORMATTED_NUMBER.fullmatch(x)) for x in labels]
-        )
+        cells, codes = self.distinct
+        counts = np.bincount(codes, rows, len(cells))
+        numeric = matches(cells, "|".join([FORMATTED_NUMBER, *numerals.NUMBER.values()]))
         # Most cells, or most distinct values: one word may fill much of a column of numbers.
-        return bool(counts[numeric].sum() > len(rows) / 2 or numeric[counts > 0].mean() > 0.5)
+        if counts[numeric].sum() <= counts.sum() / 2 and numeric[counts > 0].mean() <= 0.5:
+            return False
+        # One or two codes among whole numbers may be typing errors. With more, all are codes.
+        lettered = np.count_nonzero(counts[matches(cells, CODE) & ~numeric])
+        return bool(lettered < 3 or np.any(np.abs(np.modf(self.values[rows])[0]) > 0))
 
     def numbers(self, advice: str = "", typical: float = 0) -> Array:
         """The values, with NaN only where they are missing. Anything else is an error."""
-        faulty = np.flatnonzero(~np.isfinite(self.values) & ~self.missing)
+        if not (self.stated_decimal or self.proven_decimal or self.decimal == "comma"):
+            self.check_one_reading(typical)
+        faulty = np.flatnonzero(~(np.isfinite(self.values) | self.missing))
         if len(faulty) == 0:
-            self.check_points(typical)
             return self.values
         if len(faulty) == np.sum(~self.missing):
             labels, codes = self.labels
@@ -121,37 +136,41 @@ class Column:
                 return np.array([*(TRUTH[label.lower()] for label in labels), "nan"], float)[codes]
 
         row = faulty[0]
+        cell = pa.array([self.cell(row)])
         if np.isinf(self.values[row]):
             cause = "is infinite. Correct it, or leave it blank."
-        elif FORMATTED_NUMBER.fullmatch(self.cell(row)):
-            cause = (
-                "has a decimal comma, a thousands separator or a symbol. "
-                "Save plain numbers, like 1234.5."
-            )
+        elif numerals.proven_decimal(cell):
+            cause = f"does not fit the column's decimal {self.decimal or 'point'}. Correct it."
+        elif matches(cell, FORMATTED_NUMBER).any():
+            cause = "has a symbol or unusual digit groups. Save plain numbers, like 1234.5."
         else:
             cause = "is not a number. Correct it, or leave it blank."
             cause += " If this is a row of units or headings, delete it." if row == 0 else ""
         raise self.error(row, f"{cause} {advice}".strip())
 
-    def check_points(self, typical: float) -> None:
-        """Refuse points that seem to separate thousands.
+    def check_one_reading(self, typical: float) -> None:
+        """Refuse 1,234 where nothing in the file says what the comma means.
 
-        The sign of them is a column like 950, 1.200, 12.500, or 1.200 where 1500 is `typical`.
+        1.234 has a decimal point, unless the column is like 950, 1.200, 12.500, or the model
+        knows that a `typical` value is in the thousands.
         """
-        size = np.abs(self.values)
-        has_hundreds = np.any(size[size >= 100] % 1 == 0)
-        expects_thousands = abs(typical) >= 1000
-        if np.any(size >= 1000) or not (has_hundreds or expects_thousands):
+        cells, codes = self.distinct
+        two_way = matches(cells, TWO_WAY_NUMBER)
+        if not two_way.any():
             return
-        pointed = np.array(["." in cell for cell in self.cells()])
-        is_mixed = np.any(~pointed & ~self.missing)
-        grouped = map(POINT_GROUPED.fullmatch, compress(self.cells(), pointed))
-        if pointed.any() and (is_mixed or expects_thousands) and all(grouped):
-            raise self.error(
-                int(pointed.argmax()),
-                "may have a point as its thousands separator. Remove the points or, "
-                "if they are decimal points, add a 0 to the end of this number.",
-            )
+        two_way, has_comma = two_way[codes], matches(cells, ".*,.*")[codes]
+        in_doubt = two_way & has_comma & (self.decimal is None)
+        others = np.abs(self.values[~two_way])
+        if not np.any(others >= 1000) and (np.any(others >= 100) or abs(typical) >= 1000):
+            in_doubt |= two_way & ~has_comma
+        if in_doubt.any():
+            row = int(in_doubt.argmax())
+            cell = pa.array([self.cell(row)])
+            readings = [
+                f"{numerals.any_numbers(cell, decimal)[0]:g} (--decimal {decimal})"
+                for decimal in numerals.NUMBER
+            ]
+            raise self.error(row, f"may mean {' or '.join(readings)}. Give one of these options.")
 
     def check_labels(self, keep_case: bool) -> None:
         """Refuse a spreadsheet's error, and a label that may or may not be another one."""

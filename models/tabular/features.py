@@ -1,4 +1,4 @@
-"""Turn columns into a matrix of inputs. Every choice is learned from the training rows alone."""
+"""How each column becomes inputs. Every choice is learned from the training rows alone."""
 
 import re
 from collections.abc import Sequence
@@ -6,21 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..console import InputError, listing, shorten
+from ..console import listing, shorten
 from ..metrics import Array
-from .column import TRUTH, Column
-from .reader import MAX_CELLS, Table
+from .column import TRUTH, Column, to_label
+from .layout import DATE
+from .leaks import is_identifier
+from .numerals import matches
+from .reader import Table
 
-ID_NAME = re.compile(
-    r"(?i:(\b|_)(id|no|number|key|index|code|phone))\.?$|[a-z]I[dD]$|번호$"
-    r"|^Unnamed: 0|^\.\.\.1$"  # what pandas and R call an index that they have read back
-)
-MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = re.compile(
-    r"(\d{4}[-/.년] ?\d\d?[-/.월] ?\d\d?[.일]?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
-    rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?,? \d{{4}})([ T].*\d:\d\d.*)?",
-    re.IGNORECASE,
-)
+ABBREVIATION = re.compile("[A-Z]{2,5}")
+MANY_LABELS = 10_000
 OVERRIDE = "If the column does not hold numbers, name it in --categorical or --drop."
 
 
@@ -36,16 +31,27 @@ class Numeric:
 
     @classmethod
     def learn(cls, name: str, values: Array) -> "Numeric":
-        size = np.abs(values).max()  # divided out first, so that squaring cannot overflow
-        is_flag = np.isin(values, (0, 1)).all()  # stays on the scale of a one-hot column
-        scale = 1.0 if is_flag else np.std(values / size) * size
-        return cls(name, float(np.mean(values / size) * size), float(scale))
+        low, high = values.min(), values.max()
+        size = max(-low, high)  # divided out first, so that squaring cannot overflow
+        shrunk = values / size
+        # A flag stays on the scale of a one-hot column.
+        is_flag = (low, high) == (0, 1) and np.isin(values, (0, 1)).all()
+        mean = shrunk.mean()
+        shrunk -= mean
+        scale = 1 if is_flag else np.sqrt(np.square(shrunk, out=shrunk).mean()) * size
+        return cls(name, float(mean * size), float(scale))
 
-    def encode(self, column: Column) -> Array:
+    def read(self, column: Column) -> Array:
+        """Each row's number, or NaN."""
+        return column.numbers(typical=self.mean)
+
+    def encode(self, values: Array) -> Array:
         with np.errstate(over="ignore"):
-            standard = column.numbers(typical=self.mean) / self.scale - self.mean / self.scale
+            standard = values / self.scale - self.mean / self.scale
+        standard[np.isnan(values)] = 0
         # Any model is saturated long before ±1e9, and what lies beyond might overflow in it.
-        return np.where(column.missing, 0, standard.clip(-1e9, 1e9))[:, None]
+        clipped: Array = standard.clip(-1e9, 1e9, out=standard)
+        return clipped[:, None]
 
 
 @dataclass
@@ -60,10 +66,12 @@ class Categorical:
     def width(self) -> int:
         return 1 if len(self.categories) == 2 else len(self.categories)  # two need only one flag
 
-    def codes(self, column: Column) -> Array:
-        """Each row's place among the categories, or −1. Letter case counts only where it must."""
+    def read(self, column: Column) -> Array:
+        """Each row's place among the categories, or -1. Letter case counts only where it must."""
+        column = column.with_labels(self.categories)
 
         def loosely(label: str) -> str:
+            label = to_label(label.replace(",", ".")) if column.decimal == "comma" else label
             return TRUTH.get(label.lower(), label.casefold())
 
         exact = {category: code for code, category in enumerate(self.categories)}
@@ -75,79 +83,87 @@ class Categorical:
         places = [exact.get(label, loose.get(loosely(label), -1)) for label in labels]
         return np.array([*places, -1])[codes]
 
-    def encode(self, column: Column) -> Array:
-        codes = self.codes(column)
-        one_hot = codes[:, None] == np.arange(len(self.categories))[-self.width :]
-        centred: Array = one_hot - np.array(self.shares[-self.width :])
-        centred[codes < 0] = 0
-        return centred
+    def encode(self, codes: Array) -> Array:
+        one_hot = np.arange(len(self.categories))[-self.width :, None] == codes
+        centred: Array = one_hot - np.array(self.shares[-self.width :])[:, None]
+        centred[:, codes < 0] = 0
+        return centred.T
 
 
 Feature = Numeric | Categorical
 
 
-def learn_feature(column: Column, rows: Array, kind: str | None) -> Feature | str:
-    """Learn a column's encoding from `rows`, or give the reason to leave it out.
+def learn_feature(column: Column, rows: Array, kind: str | None, y: Array) -> Feature | str:
+    """Learn a column's encoding from the mask `rows`, or give the reason to leave it out.
 
-    `kind` is "numeric" or "categorical" where the user has said which it is.
+    `kind` is "numeric" or "categorical" where the user has said which it is. `y` is the classes.
     """
-    rows = rows[~column.missing[rows]]
-    if len(rows) == 0:
+    present = rows & ~column.missing
+    if not present.any():
         return "empty"
-    if kind == "numeric" or (kind is None and column.is_numeric(rows)):
-        values = column.numbers(OVERRIDE)[rows]
+    if kind == "numeric" or (kind is None and column.is_numeric(present)):
+        places = np.flatnonzero(present)
+        values = column.numbers(OVERRIDE)[places]
         if values.min() == values.max():
             return "constant"
-        if kind is None and is_identifier(column, values):
+        if kind is None and is_identifier(column.name, values, y[places]):
             return "identifier"
         return Numeric.learn(column.name, values)
 
-    labels, codes = column.labels
-    seen, counts = np.unique(codes[rows], return_counts=True)
+    cells, codes = column.distinct
+    seen = np.flatnonzero(np.bincount(codes, present))
     # As categories, dates would be learned by heart, and every later one would be unseen.
-    if kind is None and all(DATE.fullmatch(labels[code]) for code in seen):
+    if kind is None and all(map(DATE.fullmatch, cells.take(seen[:MANY_LABELS]).tolist())):
         return "date"
-    if kind is None and len(seen) > max(2, len(rows) / 2):
+    most = max(2, present.sum() / 2)
+    if kind is None and len(seen) > max(most, MANY_LABELS):  # too many to be worth respelling
+        return "identifier or free text"
+
+    column = with_real_na(column, rows, is_stated=kind is not None)
+    labels, codes = column.labels
+    counts = np.bincount(codes + 1, rows)[1:]
+    seen = np.flatnonzero(counts)
+    if kind is None and len(seen) > most + len(column.real_words):
         return "identifier or free text"
     column.check_labels(keep_case=kind is not None)
     if len(seen) == 1:
         return "constant"
-    shares = counts / len(rows)
+    shares = counts[seen] / counts.sum()
     return Categorical(column.name, [labels[code] for code in seen], shares.tolist())
 
 
-def is_identifier(column: Column, values: Array) -> bool:
-    """Whole numbers that count the file's rows, or mostly differ and have a name like `user_id`."""
-    if np.any(values != np.round(values)):
-        return False
-    distinct = len(np.unique(values))
-    if ID_NAME.search(column.name):
-        return distinct > len(values) / 2
-    return distinct == len(values) >= 10 and values.max() < values.min() + len(column.lines)
+def with_real_na(column: Column, rows: Array, is_stated: bool) -> Column:
+    """Read NA as a label among others like EU and APAC, or among words that --categorical names.
 
-
-def encode(features: Sequence[Feature], table: Table) -> Array:
-    """The (rows, inputs) matrix for the whole table."""
-    columns = [table[feature.name] for feature in features]
-    width = sum(feature.width for feature in features)
-    if len(table) * width > MAX_CELLS:
-        widest = max(features, key=lambda feature: feature.width)
-        raise InputError(
-            f"{len(table):,} rows of {width:,} inputs are over the limit of {MAX_CELLS:,} encoded "
-            f"cells. Use fewer rows, or fit with --drop: {widest.name!r} makes {widest.width:,}."
+    It stays missing if another column of the file has NA in place of a number.
+    """
+    if not matches(column.distinct[0], "NA").any() or column.is_numeric(rows):
+        return column
+    labels = column.labels[0]
+    if all(label.lower() in TRUTH for label in labels):
+        return column
+    is_real = is_stated or (
+        all(map(ABBREVIATION.fullmatch, labels))
+        and not any(
+            matches(other.text.filter(other.missing), " *NA *").any() and other.is_numeric(rows)
+            for other in column.neighbours
         )
-    return np.hstack([f.encode(column) for f, column in zip(features, columns, strict=True)])
+    )
+    return column.with_labels(["NA"]) if is_real else column
 
 
 def describe_gaps(features: Sequence[Feature], table: Table) -> list[str]:
     """Say which cells of the table the encoding had to fill in."""
-    missing, unseen = [], []
+    missing, unseen, real = [], [], []
     for feature in features:
         column, name = table[feature.name], shorten(feature.name)
+        if isinstance(feature, Categorical):
+            column = column.with_labels(feature.categories)
+            real += [f"{word} in {name}" for word in sorted(column.real_words)]
         if column.missing.any():
             missing.append(f"{name} ({column.missing.sum():,})")
         if isinstance(feature, Categorical):
-            new = (feature.codes(column) < 0) & ~column.missing
+            new = (feature.read(column) < 0) & ~column.missing
             if new.any():
                 labels, codes = column.labels
                 names = listing([repr(labels[code]) for code in np.unique(codes[new])], 5)
@@ -156,4 +172,5 @@ def describe_gaps(features: Sequence[Feature], table: Table) -> list[str]:
                     f"({new.sum():,}, first on line {column.lines[new.argmax()]})"
                 )
     filled = [f"Missing values, filled with the training average: {', '.join(missing)}"]
-    return (filled if missing else []) + unseen
+    kept = [f"Read as a category, not as missing: {listing(real)}"]
+    return (filled if missing else []) + (kept if real else []) + unseen

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..console import InputError, listing, progress
+from ..console import InputError, listing, progress, shorten
 from ..metrics import Array, Scores, log_prior, score
 from .classifier import Classifier
-from .column import Column, to_number
-from .features import Feature, describe_gaps, encode, learn_feature
+from .column import Column
+from .features import Feature, Numeric, describe_gaps, learn_feature, with_real_na
+from .inputs import encode
+from .leaks import gives_away
 from .reader import Table, read_table
 from .tuning import Problem, stratified_folds
 
@@ -19,6 +21,7 @@ MAX_CLASSES = 100
 MAX_NUMERIC_CLASSES = 20
 MAX_HIDDEN = 1024
 CURVE_ROWS = 10_000  # the learning curves are measured on at most this many rows
+LEAK_ROWS = 10_000  # and each column is tried alone on this many
 
 
 @dataclass
@@ -65,6 +68,8 @@ def fit(
     drop: Sequence[str] = (),
     seed: int = 0,
     encoding: str = "utf-8",
+    header: bool | None = None,
+    decimal: str | None = None,
 ) -> Fit:
     """Learn to predict the column `target` from the others. The options are the command's.
 
@@ -75,7 +80,7 @@ def fit(
         raise InputError(f"--hidden must be from 0 to {MAX_HIDDEN}, not {hidden}.")
     if seed < 0:
         raise InputError(f"--seed must be 0 or more, not {seed}.")
-    table = read_table(path, encoding)
+    table = read_table(path, encoding, header=header, decimal=decimal, wanted=[target])
     outcome = table[target]
     kinds = column_kinds(table, categorical=categorical, numeric=numeric, drop=drop)
     if kinds.get(outcome.name) == "drop":
@@ -88,7 +93,7 @@ def fit(
         raise InputError(f"--folds must be from 2 to {most_folds} for these classes, not {folds}.")
 
     def run_trial(training: Array, held_out: Array) -> Trial:
-        features, notes = learn_features(table, outcome, kinds, training)
+        features, notes = learn_features(table, outcome, kinds, training, y)
         problem = Problem(encode(features, table), y, len(classes), hidden, seed, folds or 1)
         penalty = problem.choose_penalty(training)
         samples = training[:CURVE_ROWS], held_out[:CURVE_ROWS]
@@ -97,7 +102,8 @@ def fit(
             curve.append([step, *(problem.losses(network, rows).mean() for rows in samples)])
         log_p = network.log_probabilities(problem.x[held_out])
         baseline = np.broadcast_to(log_prior(y[training], len(classes)), log_p.shape)
-        classifier = Classifier(outcome.name, classes, features, network)
+        unnamed = None if table.layout.has_header else table.width
+        classifier = Classifier(outcome.name, classes, features, network, unnamed)
         return Trial(classifier, notes, penalty, np.array(curve), y[held_out], log_p, baseline)
 
     splits = stratified_folds(y[labelled], folds or min(5, most_folds), seed)
@@ -110,9 +116,17 @@ def fit(
         if folds:  # nothing is held out from the final model, so its trial's scores go unused
             kept = run_trial(np.random.default_rng(seed).permutation(labelled), labelled[:1])
 
-    notes = kept.notes + describe_gaps(kept.classifier.features, table)
+    features = kept.classifier.features
+    notes = table.notes([feature.name for feature in features if isinstance(feature, Numeric)])
     if len(labelled) < len(table):
-        notes.insert(0, f"Rows skipped because the target is missing: {np.sum(y < 0):,}")
+        notes.append(f"Rows skipped because the target is missing: {np.sum(y < 0):,}")
+    notes += kept.notes + describe_gaps(features, table)
+    sample = np.random.default_rng(seed).choice(labelled, min(len(labelled), LEAK_ROWS), False)
+    if leaks := [f.name for f in features if gives_away(f.read(table[f.name])[sample], y[sample])]:
+        notes.append(
+            f"One column alone all but gives {shorten(outcome.name)} away: {listing(leaks)}. "
+            "If it will not be known when you predict, name it in --drop."
+        )
     return Fit(kept.classifier, notes, kept.penalty, counts, trials)
 
 
@@ -127,16 +141,18 @@ def column_kinds(table: Table, **options: Sequence[str]) -> dict[str, str]:
 
 
 def read_classes(column: Column, is_categorical: bool) -> tuple[list[str], Array]:
-    """The target's classes, and each row's class number (−1 where it is missing)."""
+    """The target's classes, and each row's class number (-1 where it is missing)."""
+    every_row = np.ones(len(column.lines), bool)
+    if is_categorical:
+        column = with_real_na(column, every_row, is_stated=True)
     classes, y = column.labels
     target = f"the target {column.name!r}"
     if len(classes) < 2:
         found = f"a single class, {classes[0]!r}" if classes else "no values"
         raise InputError(f"{target} has {found}. Two or more classes are needed.")
-    if not is_categorical and column.is_numeric(np.arange(len(y))):
+    if not is_categorical and column.is_numeric(every_row):
         advice = "If its values are classes, name the column in --categorical."
-        column.numbers(advice)
-        has_fractions = not all(to_number(label).is_integer() for label in classes)
+        has_fractions = np.any(np.abs(column.numbers(advice)) % 1 > 0)
         if len(classes) > (2 if has_fractions else MAX_NUMERIC_CLASSES):
             raise InputError(
                 f"{target} looks continuous, with {len(classes):,} different numbers, "
@@ -156,9 +172,11 @@ def read_classes(column: Column, is_categorical: bool) -> tuple[list[str], Array
 
 
 def learn_features(
-    table: Table, target: Column, kinds: dict[str, str], rows: Array
+    table: Table, target: Column, kinds: dict[str, str], rows: Array, y: Array
 ) -> tuple[list[Feature], list[str]]:
     """The features that `rows` give, and a note for each reason to leave columns out."""
+    mask = np.zeros(len(table), bool)
+    mask[rows] = True
     features = []
     left_out: dict[str, list[str]] = {}
     # In order of name, so that the order in the file cannot matter.
@@ -166,13 +184,15 @@ def learn_features(
     with progress(len(columns), "encoding", "column") as advance:
         for column in columns:
             kind = kinds.get(column.name)
-            feature = "--drop" if kind == "drop" else learn_feature(column, rows, kind)
+            feature = "--drop" if kind == "drop" else learn_feature(column, mask, kind, y)
             if isinstance(feature, str):
                 left_out.setdefault(feature, []).append(column.name)
             else:
                 features.append(feature)
             advance(1)
     notes = [f"Left out ({why}): {listing(names, len(names))}" for why, names in left_out.items()]
+    if "identifier" in left_out:
+        notes.append("To use an identifier as a quantity, name it in --numeric")
     if not features:
         raise InputError(". ".join(["no column is left to learn from", *notes]) + ".")
     return features, notes

@@ -5,68 +5,91 @@ import csv
 import difflib
 import io
 import re
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from ..console import InputError, listing, progress
 from ..metrics import Array
-from .column import BREAK, Column, to_number
+from .column import Column
+from .layout import SAMPLE_LINES, Layout, Record, find_layout, name_key, read_records
+from .numerals import matches
 
 MAX_BYTES = 10**9
-MAX_CELLS = 10**8  # in the file, and again once it is encoded
-CELLS_PER_CHUNK = 4_000  # only this many are Python strings at any one time
-HEADER_RULE = "The first line must name the columns: delete any title or other rows above it."
+MAX_CELLS = 10**8
+ROWS_PER_CHUNK = 500  # only so many are Python strings at any one time
 TOTALS_RULE = "looks like a row of totals. Delete it or, if it is data, move it up from the end."
 TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|합계|총계|평균):?")
-
-Record = tuple[int, list[str]]  # a row's line number and its cells
-
-
-def name_key(name: str) -> str:
-    """What two spellings of one column name have in common."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 @dataclass
 class Table:
     columns: dict[str, Column]  # by name_key
     lines: Array  # the line of the file on which each row starts
-    blank_lines: list[int]
+    blank_lines: Array
+    layout: Layout
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, name: str) -> Column:
-        key = name_key(name)
+        key, top = name_key(name), self.layout.top[0]
         if key in self.columns:
             return self.columns[key]
-        if any(
-            key == name_key(cell) for c in self.columns.values() for cell in islice(c.cells(), 20)
-        ):
-            advice = HEADER_RULE
+        if not self.layout.has_header:
+            advice = (
+                f"Line {top} is read as data, so the columns are named {self.span}. "
+                "If it is a header, give --header yes."
+            )
         elif nearest := difflib.get_close_matches(key, self.columns, n=1):
             advice = f"Did you mean {self.columns[nearest[0]].name!r}?"
         else:
             advice = f"The columns are {listing([repr(c.name) for c in self.columns.values()])}."
+        if self.layout.has_header and key.isdecimal():
+            advice += f" If line {top} is data and not their names, give --header no."
         raise InputError(f"there is no column {name!r}. {advice}")
+
+    @property
+    def width(self) -> int:
+        """How many columns there are, without the empty ones that trailing separators make."""
+        columns = list(self.columns.values())
+        while len(columns) > 1 and matches(columns[-1].text, " *").all():
+            columns.pop()
+        return len(columns)
+
+    @property
+    def span(self) -> str:
+        names = list(self.columns)
+        return f"{names[0]} to {names[self.width - 1]}"
+
+    def notes(self, names: Sequence[str]) -> list[str]:
+        """What was decided about the file's layout, and about these columns of numbers."""
+        notes = []
+        if titles := self.layout.title_lines:
+            where = f"lines {titles[0]} to {titles[-1]}" if titles[1:] else f"line {titles[0]}"
+            notes.append(f"Skipped as a title or notes: {where}")
+        if not self.layout.has_header:
+            notes.append(f"No header: every row is data, and the columns are named {self.span}")
+        if commas := [name for name in names if self[name].decimal == "comma"]:
+            notes.append(f"Read with a decimal comma: {listing(commas)}")
+        return notes
 
     def check_last_row(self) -> None:
         """Refuse a row of totals: one that says so, or whose numbers are all sums of the rest."""
         sums = []
         for column in self.columns.values():
-            last = column.pieces[-1].rpartition(BREAK)[2].strip()
-            if TOTAL.fullmatch(last) and len(self) > 2 and "".join(column.pieces).count(last) == 1:
-                raise column.error(len(self) - 1, TOTALS_RULE)
-            if np.isfinite(to_number(last)):
-                others, total = (
-                    np.nan_to_num(column.values[:-1], posinf=0, neginf=0),
-                    column.values[-1],
-                )
+            if TOTAL.fullmatch(column.cell(-1)) and len(self) > 2:
+                codes = column.distinct[1]
+                if np.sum(codes == codes[-1]) == 1:
+                    raise column.error(len(self) - 1, TOTALS_RULE)
+            if np.isfinite(total := column.values[-1]):
+                others = np.nan_to_num(column.values[:-1], posinf=0, neginf=0)
                 # Among few rows, or numbers that cancel, a match could be chance.
                 is_large = np.count_nonzero(others) >= 5 and abs(total) > 2 * abs(others).max()
                 sums.append(is_large and np.isclose((others / total).sum(), 1, rtol=1e-6))
@@ -74,143 +97,150 @@ class Table:
             raise InputError(f"line {self.lines[-1]} {TOTALS_RULE}")
 
 
-def read_table(path: str | Path, encoding: str = "utf-8") -> Table:
-    """Read a file of comma-, semicolon- or tab-separated values with a header."""
+def read_table(
+    path: str | Path,
+    encoding: str = "utf-8",
+    *,
+    header: bool | None = None,
+    decimal: str | None = None,
+    wanted: Sequence[str] = (),
+) -> Table:
+    """Read a file of separated values. The names of `wanted` columns help to find its header."""
+    if decimal not in (None, "point", "comma"):
+        raise InputError(f"--decimal must be point or comma, not {decimal!r}.")
+    if header not in (None, True, False):
+        raise InputError(f"header must be True, False or None, not {header!r}.")
     if Path(path).stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
-    data = Path(path).read_bytes()
     try:
-        is_utf8 = codecs.lookup(encoding).name == "utf-8"
-        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig" if is_utf8 else encoding)
-    except LookupError:
-        raise InputError(f"--encoding {encoding} is not a known text encoding.") from None
-    try:
-        return parse(text)
+        layout, cells, lines = parse(read_as_utf8(path, encoding), header, wanted)
     except UnicodeError:
         raise InputError(
             f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its encoding: "
             "--encoding cp1252 (Western Windows), cp949 (Korean Windows) or utf-16, for example."
         ) from None
 
+    blank = np.ones(len(lines), bool)
+    for text in cells:
+        if blank.any():
+            blank &= np.asarray(pc.binary_length(pc.utf8_trim_whitespace(text))) == 0
+    if blank.any():
+        cells = [text.filter(~blank) for text in cells]
 
-def parse(text: io.TextIOWrapper) -> Table:
-    line_count = sum(1 for _ in text)
-    text.seek(0)
-    sample = list(islice(filter(str.strip, text), 50))
-    separator = find_separator(sample)
-    text.seek(0)
-    blank_lines: list[int] = []
-    records = read_records(text, separator, blank_lines)
-    start = list(islice(records, 50))
-    if len(start) < 2:
-        raise InputError("the file has a header but no rows." if start else "the file is empty.")
-    names = read_header(start[0][1])
-    # Under unquoted commas, one cell too many might as well be a decimal comma.
-    if (separator != "," or sample[1].startswith('"')) and has_row_numbers(start):
-        names.insert(0, "")
-    if line_count * len(names) > MAX_CELLS:
-        raise InputError(
-            f"{line_count:,} lines of {len(names):,} columns are over the limit of "
-            f"{MAX_CELLS:,} cells. Use fewer rows or columns."
-        )
-
-    records = even_rows(chain(start[1:], records), start[0], start[1], len(names))
-    lines: list[int] = []
-    pieces: list[list[str]] = [[] for _ in names]  # for each column, one string from each chunk
-    with progress(line_count, "reading", "line") as advance:
-        while chunk := list(islice(records, max(100, CELLS_PER_CHUNK // len(names)))):
-            numbers, rows = zip(*chunk, strict=True)
-            lines += numbers
-            for stored, cells in zip(pieces, zip(*rows, strict=True), strict=True):
-                stored.append(BREAK.join(cells))
-            advance(len(chunk))
-
-    table = Table({}, np.array(lines), blank_lines)
-    for position, name in enumerate(names):
-        column = Column(name, pieces[position], table.lines)
+    table = Table({}, lines[~blank], lines[blank], layout)
+    columns: list[Column] = []
+    for position, (name, text) in enumerate(zip(layout.names, cells, strict=True)):
+        column = Column(name, text, table.lines, decimal, columns)
         if name:
+            columns.append(column)
             table.columns[name_key(name)] = column
         elif position > 0 and not column.missing.all():  # an unnamed first column is an index
-            raise InputError(f"column {position + 1} has values but no name. {HEADER_RULE}")
+            raise InputError(
+                f"column {position + 1} has values but no name on line {layout.top[0]}."
+            )
     return table
 
 
-def find_separator(lines: list[str]) -> str:
-    """Choose the separator that splits the most lines as it splits the header."""
-
-    def evidence(separator: str) -> tuple[int, int]:
-        widths = [re.sub('"[^"]*"', "", line).count(separator) for line in lines] or [0]
-        return widths.count(widths[0]) if widths[0] else 0, sum(widths)
-
-    return max(",;\t", key=evidence)
-
-
-def read_records(text: io.TextIOWrapper, separator: str, blank: list[int]) -> Iterator[Record]:
-    """Yield the rows that are not blank, and add the others' line numbers to `blank`."""
-    # Strict parsing stops a stray quote from swallowing rows, but allows no space after a quote.
-    padding = re.compile(f'" +(?={separator}|$)')
-    lines = (padding.sub('"', line) if '" ' in line else line for line in text)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
+def read_as_utf8(path: str | Path, encoding: str) -> bytes:
+    """The file in the encoding that PyArrow parses, without a byte-order mark."""
+    data = Path(path).read_bytes()
     try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield line, cells
-            else:
-                blank.append(line)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"line {line}: a quote is unclosed or out of place ({error}).") from None
+        if codecs.lookup(encoding).name != "utf-8":
+            data = data.decode(encoding).encode()
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is not a known text encoding.") from None
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
-def read_header(header: list[str]) -> list[str]:
-    """The column names, with "" for a column that has none."""
-    names = [unicodedata.normalize("NFC", name.strip()) for name in header]
-    if "\0" in "".join(names):
-        raise InputError("the header holds NUL bytes. If the file is text, try --encoding utf-16.")
-    while not names[-1]:
-        names.pop()  # a trailing separator
-    if names[0] == "Unnamed: 0":  # an index that has been through pandas twice
-        names[0] = ""
-
-    positions: dict[str, int] = {}
-    for position, name in enumerate(names, 1):
-        if name and (first := positions.setdefault(name_key(name), position)) != position:
-            raise InputError(
-                f"columns {first} and {position} have the duplicate name {name!r}. "
-                f"Rename one of them. {HEADER_RULE}"
-            )
-    return names
+def parse(
+    data: bytes, header: bool | None, wanted: Sequence[str]
+) -> tuple[Layout, list[pa.ChunkedArray], Array]:
+    """The file's layout, its columns, and each row's line number."""
+    sample = list(islice(io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""), SAMPLE_LINES))
+    layout = find_layout([line.rstrip("\r\n") + "\n" for line in sample], header, wanted)
+    start = sum(len(line.encode()) for line in sample[: layout.first[0] - 1])
+    return layout, *(parse_regular(data, start, layout) or parse_by_row(data, layout))
 
 
-def has_row_numbers(start: list[Record]) -> bool:
-    """R's write.table starts each row with its number, and leaves that column out of the header."""
-    header, *rows = (cells for _, cells in start)
-    one_longer = all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
-    return one_longer and len({row[0] for row in rows if row[0].isdigit()}) == len(rows) > 1
+def check_size(rows: int, columns: int) -> None:
+    if rows * columns > MAX_CELLS:
+        raise InputError(
+            f"{rows:,} lines of {columns:,} columns are over the limit of {MAX_CELLS:,} cells. "
+            "Use fewer rows or columns."
+        )
 
 
-def even_rows(
-    records: Iterator[Record], header: Record, first: Record, width: int
-) -> Iterator[Record]:
-    """Yield rows of exactly `width` cells: drop trailing separators, and refuse a ragged row."""
-    expected = max(width, min(len(header[1]), len(first[1])))  # counting a trailing separator
+def parse_regular(
+    data: bytes, start: int, layout: Layout
+) -> tuple[list[pa.ChunkedArray], Array] | None:
+    """The columns and line numbers of the rows from byte `start`, if each is one regular line.
+
+    PyArrow is quick, but it forgives stray quotes and its errors have no line numbers. So any
+    other file gives None here, and is left to `parse_by_row`.
+    """
+    width, length, separator = len(layout.names), len(layout.first[1]), layout.separator
+    if length < width or not separator.isascii():
+        return None
+    if len(data) > MAX_CELLS:
+        check_size(data.count(b"\n", start) or data.count(b"\r", start), width)
+    body = pa.py_buffer(data).slice(start)
+    if data.find(b'"', start) >= 0:
+        ends = rf"\x{ord(separator):02x}\r\n"
+        cell = rf'("([^"\r\n]|"")*"|[^"{ends}]*)'
+        whole = pa.array([memoryview(data)[start:]], pa.large_binary())
+        if not matches(whole, f"({cell}[{ends}])*{cell}")[0]:
+            return None
+    names = [str(n) for n in range(length)]
+    try:
+        columns = pyarrow.csv.read_csv(
+            body,
+            pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+    longest = [pc.max(pc.binary_length(text)).as_py() for text in columns]
+    if max(longest) > csv.field_size_limit() or any(longest[width:]):
+        return None
+    check_size(len(columns[0]), width)
+    return columns[:width], np.arange(len(columns[0])) + layout.first[0]
+
+
+def parse_by_row(data: bytes, layout: Layout) -> tuple[list[pa.ChunkedArray], Array]:
+    """The columns and line numbers of a file that is irregular, or an error with its place."""
+    start, line_count = layout.first[0], data.count(b"\n") or data.count(b"\r")
+    check_size(line_count, len(layout.names))
+    text = islice(io.TextIOWrapper(io.BytesIO(data), "utf-8"), start - 1, None)
+    records = even_rows(read_records(text, layout.separator, start), layout)
+    lines: list[int] = []
+    chunks: list[list[pa.Array]] = [[] for _ in layout.names]
+    with progress(line_count, "reading", "line") as advance:
+        while chunk := list(islice(records, ROWS_PER_CHUNK)):
+            numbers, rows = zip(*chunk, strict=True)
+            lines += numbers
+            for stored, cells in zip(chunks, zip(*rows, strict=True), strict=True):
+                stored.append(pa.array(cells, pa.string()))
+            advance(len(chunk))
+    return [pa.chunked_array(stored) for stored in chunks], np.array(lines)
+
+
+def even_rows(records: Iterator[Record], layout: Layout) -> Iterator[Record]:
+    """Yield rows with one cell for each name: drop trailing separators, and refuse a ragged row."""
+    width = len(layout.names)
+    expected = max(width, min(len(layout.top[1]), len(layout.first[1])))  # with a trailing one
     for line, cells in records:
-        if len(cells) == width == expected:
-            yield line, cells
-            continue
-        if len(cells) > width and any(map(str.strip, cells[width:])):
-            advice = "Put quotes around a value with a separator in it, such as a decimal comma."
-            if line < header[0] + 20:
-                advice = f"{HEADER_RULE} {advice}"
+        if not any(map(str.strip, cells)):
+            cells = [""] * width
+        elif any(map(str.strip, cells[width:])):
             raise InputError(
-                f"line {line}, column {width + 1}: the row has {len(cells)} cells, but line "
-                f"{header[0]} names {width}. {advice}"
+                f"line {line}, column {width + 1}: the row has {len(cells)} cells, but the table "
+                f"that starts on line {layout.top[0]} has {width} columns. Put quotes around a "
+                "value with a separator in it, such as a decimal comma."
             )
-        if len(cells) < width or (len(cells) < expected and not cells[-1]):
+        elif len(cells) < width or (len(cells) < expected and not cells[-1]):
             raise InputError(
                 f"line {line}, column {min(len(cells) + 1, width)}: the row has too few cells for "
                 f"the {width} columns. Complete it or, if it is a note, delete it."
             )
-        del cells[width:]
-        yield line, cells
+        yield line, cells[:width]

@@ -1,6 +1,9 @@
-"""What `fit` prints and draws."""
+"""What `fit` prints, draws and saves."""
 
+import os
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -14,7 +17,7 @@ from .fitting import Fit
 def print_report(result: Fit) -> None:
     model = result.classifier
     counts = zip(model.classes, result.class_counts, strict=True)
-    classes = listing([f"{shorten(label)} ({count:,})" for label, count in counts])
+    classes = listing([f"{shorten(label)} ({rows:,})" for label, rows in counts])
     print(f"Predicting {shorten(model.target)} from {result.class_counts.sum():,} rows: {classes}")
     for kind in Numeric, Categorical:
         if names := [feature.name for feature in model.features if isinstance(feature, kind)]:
@@ -43,6 +46,25 @@ def verdict(result: Fit) -> str:
         return "The model beats the class-prior baseline on log-loss."
     advice = " --folds 10 would test it on every row." if len(result.trials) == 1 else ""
     return f"The model does not beat the class-prior baseline by more than chance might.{advice}"
+
+
+def save_run(result: Fit, out: Path) -> list[Path]:
+    """Save the model and its figures. Give the new names of the files that were in their way.
+
+    An earlier run's files all get the same number, as in model.1.npz and roc.1.png.
+    """
+    with TemporaryDirectory(dir=out) as folder:  # nothing is moved until all is written
+        save_figures(result, Path(folder))
+        result.classifier.save(Path(folder, "model.npz"))
+        paths = [out / draft.name for draft in sorted(Path(folder).iterdir())]
+        for number in count(1):
+            spare = {path: path.with_stem(f"{path.stem}.{number}") for path in paths}
+            if not any(map(os.path.lexists, spare.values())):
+                break
+        kept = [path.rename(spare[path]) for path in paths if os.path.lexists(path)]
+        for path in paths:
+            Path(folder, path.name).rename(path)
+    return kept
 
 
 def save_figures(result: Fit, out: Path) -> None:
@@ -80,9 +102,9 @@ def plot_confusion(counts: Array, target: str, classes: list[str], path: Path) -
         axes.set_yticks(range(len(classes)), classes)
         axes.set(xlabel=f"predicted {target}", ylabel=f"true {target}", title="Held-out rows")
         if len(classes) <= 20:
-            for (row, column), count in np.ndenumerate(counts):
-                colour = "white" if count > counts.max() / 2 else "black"
-                axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
+            for (row, column), rows in np.ndenumerate(counts):
+                colour = "white" if rows > counts.max() / 2 else "black"
+                axes.text(column, row, f"{rows:,}", ha="center", va="center", color=colour)
 
 
 def plot_roc(

@@ -11,7 +11,8 @@ from tinygrad_edu import Tensor, optim
 
 from ..metrics import Array, improves, log_prior, row_losses
 from ..network import Network
-from ..training import train
+from ..training import Batch, train
+from .inputs import Inputs
 
 # A penalty multiplies ½‖w‖² beside the summed loss: it is scikit-learn's 1 / C.
 PENALTIES = [10.0**power for power in range(-16, 4)]
@@ -20,6 +21,7 @@ MIN_EPOCHS = 5
 STAGES = 20  # the learning rate falls from one stage to the next
 MAX_WHITENED = 500  # inputs; the cost of whitening grows with their cube
 VALIDATION_ROWS = 100  # so many outside the largest class are enough to compare two penalties
+TUNING_ROWS = 30_000  # the penalty is chosen on so many, or more for rare classes or many inputs
 MIN_EVIDENCE = 2.0  # the summed validation loss that a weaker penalty must save
 
 
@@ -56,7 +58,7 @@ def narrowest_spread(x: Array) -> float:
 class Problem:
     """Encoded rows with their class numbers, and the kind of network to fit to them."""
 
-    x: Array
+    x: Inputs
     y: Array
     classes: int
     hidden: int
@@ -90,29 +92,45 @@ class Problem:
         if start:
             p = np.exp(start.log_probabilities(self.x)[parts])
             doubt = (p * (1 - p)).sum(axis=-1) / 2 + 1e-30
-        centre, axes, variances = principal_axes(self.x, parts, doubt)
+        x, dense = self.x, self.x.places
+        variances = np.empty(x.width)
+        centre, axes, variances[dense] = principal_axes(x.dense, parts, doubt)
+        for lookup, codes in zip(x.lookups, x.codes.T, strict=True):  # these are only rescaled
+            totals = np.bincount(codes[parts].ravel() + 1, doubt.ravel(), len(lookup.shares) + 1)
+            variances[lookup.place] = totals[1:] / totals.sum()
         stretch = (variances[:, None] + shrinkage / doubt.mean()) ** -0.5
-        network, twin = (Network(len(stretch), self.hidden, self.classes, self.seed) for _ in "12")
-        batches = [twin.batch((self.x[p] - centre).dot(axes) * stretch.T, self.y[p]) for p in parts]
+        network, twin = (Network(x.width, self.hidden, self.classes, self.seed) for _ in "12")
+
+        def batch(rows: Array) -> Batch:
+            whitened = (x.dense.take(rows, axis=0) - centre).dot(axes) * stretch[dense].T
+            coded = [(codes.clip(min=0), 1.0 * (codes[:, None] >= 0)) for codes in x.codes[rows].T]
+            return *twin.batch(whitened, self.y[rows]), *map(Tensor, chain(*coded))
+
+        batches = [batch(part) for part in parts]
         first = "hidden" if self.hidden else "output"
         weight, bias = f"{first}.weight", f"{first}.bias"
-        u = dict(twin.named_parameters())[weight]
+        u, offset = twin.first.parameters()
         if start:
             state = start.state_dict()
-            state[bias] = state[bias] + centre @ state[weight]
-            state[weight] = np.dot(axes.T, state[weight]) / stretch
-            state[weight] += 0.1 * u.numpy()  # revives units that the last penalty flattened
+            state[bias] = state[bias] + centre @ state[weight][dense]
+            state[weight][dense] = np.dot(axes.T, state[weight][dense])
+            # The random part revives units that the last penalty flattened.
+            state[weight] = state[weight] / stretch + 0.1 * u.numpy()
         else:  # near the baseline: a rare class's bias would otherwise have far to travel
             prior, state = log_prior(self.y[rows], self.classes), twin.state_dict()
             state["output.bias"] = np.diff(prior) if self.classes == 2 else prior
         twin.load_state_dict(state)
         strength = Tensor(shrinkage / 2)  # not a constant, so that rounds share compiled code
 
-        def loss_of(x: Tensor, y: Tensor) -> Tensor:
-            squares: Tensor = (u * stretch).square().sum()  # turning by `axes` keeps lengths
+        def loss_of(whitened: Tensor, y: Tensor, *coded: Tensor) -> Tensor:
+            weights = u * stretch
+            sums = offset + whitened @ (u[dense] if coded else u) if len(dense) else offset
+            for lookup, codes, known in zip(x.lookups, coded[::2], coded[1::2], strict=True):
+                sums = sums + lookup.times(weights, codes, known)
+            squares: Tensor = weights.square().sum()  # turning by `axes` keeps lengths
             if twin.hidden is not None:
                 squares += twin.output.weight.square().sum()
-            return twin.loss(x, y) + strength * squares
+            return twin.cross_entropy(twin.finish(sums), y) + strength * squares
 
         # Weights that are already large must take steps in proportion, if they are to grow further.
         rate = 0.1 if self.hidden else max(0.2, 0.1 * np.abs(u.numpy()).max().item())
@@ -123,8 +141,9 @@ class Problem:
         for done in chain([] if start else [0], train(loss_of, optimizer, batches, pauses, runs)):
             optimizer.lr = rate * (1 + math.cos(math.pi * done / steps)) / 2
             state = twin.state_dict()
-            state[weight] = np.dot(axes, stretch * state[weight])
-            state[bias] = state[bias] - centre @ state[weight]
+            state[weight] = stretch * state[weight]
+            state[weight][dense] = np.dot(axes, state[weight][dense])
+            state[bias] = state[bias] - centre @ state[weight][dense]
             network.load_state_dict(state)
             yield done, network
 
@@ -133,6 +152,10 @@ class Problem:
 
     def choose_penalty(self, rows: Array) -> float:
         """Move each way from the usual best, while the loss on unseen rows clearly falls."""
+        counts = np.bincount(self.y[rows])
+        rarest = counts[counts > 0].min() / len(rows)
+        weights = self.x.width * max(self.hidden, 1)
+        rows = rows[: max(TUNING_ROWS, math.ceil(20 * max(weights, 50) / rarest))]
         splits = list(stratified_folds(self.y[rows], 3, self.seed))
         minority = len(rows) - np.bincount(self.y[rows]).max()
         splits = splits[: math.ceil(3 * VALIDATION_ROWS / max(minority, 1))]
@@ -154,7 +177,7 @@ class Problem:
         weaker = [penalty for penalty in reversed(PENALTIES) if penalty < best]
         # Until the penalty is below spread², it flattens a squashed column, and on few rows even
         # 1 may flatten a network. So the search looks beyond those, even if nothing has improved.
-        spread = narrowest_spread(self.x[rows[:BATCH_ROWS]])
+        spread = narrowest_spread(self.x.dense[rows[:BATCH_ROWS]])
         # A weaker penalty needs more evidence, since overfitting does the greater harm.
         for direction, standard_errors, margin in (stronger, 0.5, 0), (weaker, 1.0, MIN_EVIDENCE):
             for penalty in direction:

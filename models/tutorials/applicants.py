@@ -8,7 +8,6 @@ import numpy as np
 from ..console import InputError
 from ..metrics import Array
 from ..plots import figure, scatter_classes
-from ..tabular.reader import read_table
 
 COLUMNS = "admit", "gre", "gpa", "rank"
 RANKS = np.arange(1, 5)
@@ -41,9 +40,11 @@ def simulate() -> Applicants:
     return Applicants(admit.astype(float), gre, gpa, rank)
 
 
-def read(path: str | Path, encoding: str = "utf-8") -> Applicants:
+def read(path: str | Path, encoding: str = "utf-8", decimal: str | None = None) -> Applicants:
     """Read a file like student_data.csv. A row that lacks a value is skipped, and counted."""
-    table = read_table(path, encoding)
+    from ..tabular.reader import read_table  # it loads PyArrow
+
+    table = read_table(path, encoding, decimal=decimal, header=True, wanted=COLUMNS)
     values = np.array([table[name].numbers() for name in COLUMNS])
     admit, gre, gpa, rank = values
     for name, is_valid, rule in [

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tinygrad_edu.models.tabular import fit
+from tinygrad_edu.models.tabular import fit, fitting, report
 
 ROOT = Path(__file__).parents[2]
 MODEL = ROOT / "tests/models/tabular/format_1.npz"
@@ -36,6 +36,66 @@ def test_fit_then_predict(command, write, shoppers):
     assert status == 0
     assert [row[0] for row in csv.reader(io.StringIO(output))][1:] == ["$\\frac{$ 예", "_no"]
     assert "'Rome' in city" in notes
+
+
+def test_another_fit_keeps_every_earlier_run(command, write, shoppers, monkeypatch):
+    def draw(result, out):
+        (out / "roc.png").write_text(str(result.scores))
+
+    def contents():
+        return {path.name: path.read_bytes() for path in Path("out").iterdir()}
+
+    def fail(*arguments):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(report, "save_figures", draw)
+    arguments = "fit", write(**shoppers), "--target", "bought", "--seed"
+    expected = {}
+    for run in 1, 2, 3:
+        output = command(*arguments, run)[1]
+        assert (f"model.{run - 1}.npz" in output) is (run > 1)
+        found = contents()
+        latest = {
+            f"model.{run}.npz": found.pop("model.npz"),
+            f"roc.{run}.png": found.pop("roc.png"),
+        }
+        assert found == expected
+        expected |= latest
+
+    before = contents()
+    monkeypatch.setattr(np, "savez_compressed", lambda *arguments, **arrays: fail())
+    assert command(*arguments, 4)[0] == 2
+    assert contents() == before
+
+
+def test_running_out_of_memory_is_a_message(command, write, shoppers, monkeypatch):
+    monkeypatch.setattr(fitting, "encode", lambda *arguments: np.empty(2**58))
+    status, _, error = command("fit", write(**shoppers), "--target", "bought")
+    assert status == 2
+    assert "out of memory" in error
+
+
+def test_the_options_settle_an_ambiguous_file(command, write):
+    path = write("0;1;2\n" + "".join(f"{n},250;{n % 3 + 1},125;{n % 2}\n" for n in range(1, 9)))
+    assert "--header yes" in command("fit", path, "--target", 2)[2]
+    assert "--decimal comma" in command("fit", path, "--target", 2, "--header", "yes")[2]
+    options = "--header", "yes", "--decimal", "comma"
+    output = command("fit", path, "--target", 2, *options)[1]
+    assert "Read with a decimal comma: 0, 1" in output
+    assert len(command("predict", "out/model.npz", path, *options)[1].splitlines()) == 9
+
+
+def test_messages_are_ascii(command, write):
+    error = command(
+        "fit", write(x=[1, 2, 3, "x" * 99], y=[0, 1] * 2), "--target", "y", "--numeric", "x"
+    )[2]
+    assert "xxx...'" in error
+    assert error.isascii()
+
+
+def test_only_fit_and_predict_load_pyarrow():
+    code = "import sys, tinygrad_edu.models.cli; sys.exit('pyarrow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_a_terminal_shows_a_bar_from_the_start_of_fitting(monkeypatch, write, shoppers):

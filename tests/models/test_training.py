@@ -1,3 +1,6 @@
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -33,13 +36,22 @@ def test_the_compiled_loop_equals_a_plain_one(monkeypatch, tmp_path, backend, co
         np.testing.assert_allclose(network.state_dict()[path], weights, rtol=1e-9)
 
 
-def test_numba_is_chosen_only_for_a_long_job_and_only_if_installed(monkeypatch):
+def test_numba_is_chosen_only_for_a_long_job(monkeypatch):
     _, optimizer, batches = prepare(1_000, hidden=512)
-    monkeypatch.setattr(training, "find_spec", lambda name: True)
+    numba = SimpleNamespace(version_info=SimpleNamespace(short=(0, 61)))
+    monkeypatch.setitem(sys.modules, "numba", numba)
     assert choose_backend(optimizer, batches, steps=50) == "numpy"
     assert choose_backend(optimizer, batches, steps=300) == "numba"
-    monkeypatch.setattr(training, "find_spec", lambda name: None)
-    assert choose_backend(optimizer, batches, steps=4_000) == "numpy"
+    numba.version_info.short = (0, 60)
+    assert choose_backend(optimizer, batches, steps=300) == "numpy"
+
+
+@pytest.mark.parametrize("error", ["ImportError('needs NumPy 2.0 or less')", "SystemError"])
+def test_a_numba_that_cannot_be_imported_is_not_chosen(monkeypatch, tmp_path, error):
+    (tmp_path / "numba.py").write_text(f"raise {error}")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "numba", raising=False)
+    assert choose_backend(*prepare(1_000, hidden=512)[1:], steps=4_000) == "numpy"
 
 
 def test_runs_of_one_shape_share_the_cost_of_compiling(monkeypatch):

@@ -10,6 +10,12 @@ from tinygrad_edu.models.tabular import InputError, Prediction, load
 
 # Never write this file again: it stands for those that users already have.
 FORMAT_1 = Path(__file__).with_name("format_1.npz")
+ROWS_0_1_0 = "2019,job,code\n1.5,?,c7\nNA,cook,c599\n-2,,new\n"
+EXPECTED_0_1_0 = [
+    [0.05958488330758446, 0.500289353418419, 0.44012576327399655],
+    [0.19839981214870633, 0.7238666546623426, 0.07773353318895106],
+    [0.9528918803272388, 0.04497261684726315, 0.002135502825497961],
+]
 
 
 def test_a_file_of_format_1_still_predicts(write):
@@ -20,6 +26,12 @@ def test_a_file_of_format_1_still_predicts(write):
     assert prediction.labels == ["yes", "no"]
     assert "age (1)" in prediction.notes[0]
     assert "'Rome' in city" in prediction.notes[1]
+
+
+def test_a_file_from_version_0_1_0_predicts_as_it_did(write):
+    """It has the category ?, which now means missing, and a name that looks like data."""
+    prediction = load(FORMAT_1.with_name("fitted_by_0.1.0.npz")).predict(write(ROWS_0_1_0))
+    np.testing.assert_allclose(prediction.probabilities, EXPECTED_0_1_0, rtol=1e-9)
 
 
 def test_a_missing_column_is_an_error(write):

@@ -1,8 +1,10 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import tinygrad_edu as tg
-from tinygrad_edu.models.tabular import InputError, fit, tuning
+from tinygrad_edu.models.tabular import InputError, fit, inputs, load, tuning
 from tinygrad_edu.models.tabular.report import plot_learning_curves, verdict
 from tinygrad_edu.models.tabular.tuning import Problem, stratified_folds
 
@@ -29,7 +31,8 @@ def test_training_reaches_the_penalised_optimum(monkeypatch, whitened, likeness)
     x = rng.normal(size=(500, 3))
     y = (2 * x[:, 1] + rng.logistic(size=500) > 1).astype(int)
     x[:, 1] = likeness * x[:, 0] + np.sqrt(1 - likeness**2) * x[:, 1]
-    *_, (_, network) = Problem(x, y, 2, hidden=0, seed=0).stages(np.arange(500), penalty=0.01)
+    rows = inputs.Inputs(x, np.arange(3), np.empty((500, 0), int), [])
+    *_, (_, network) = Problem(rows, y, 2, hidden=0, seed=0).stages(np.arange(500), penalty=0.01)
 
     def objective(w):
         logits = x @ w[:3] + w[3]
@@ -142,6 +145,76 @@ def test_folds_hold_out_each_row_once_and_keep_the_classes_balanced():
         assert np.bincount(y[held_out]).tolist() == [8, 2]
 
 
+@pytest.mark.parametrize(("hidden", "classes"), [(0, 2), (0, 3), (4, 2)])
+def test_a_column_left_as_codes_gives_the_same_model(write, monkeypatch, hidden, classes):
+    rng = np.random.default_rng(0)
+    x, code = rng.normal(size=600), rng.integers(12, size=600)
+    y = np.digitize(x + code % 3 + rng.logistic(size=600) / 2, [0.5, 1.5][: classes - 1])
+    path = write(a=[f"c{n}" if n else "" for n in code], x=x, y=y)
+    written_out = fit(path, "y", hidden=hidden).classifier
+    expected = written_out.predict(path).probabilities
+    monkeypatch.setattr(inputs, "MAX_WRITTEN_OUT", 1)
+    assert written_out.predict(path).probabilities == pytest.approx(expected, abs=1e-12)
+    found = fit(path, "y", hidden=hidden).classifier.predict(path).probabilities
+    assert np.abs(found - expected).mean() < (0.02 if hidden else 0.001)
+
+
+def test_memory_does_not_follow_rows_times_categories(write):
+    code = np.random.default_rng(0).integers(1_500, size=9_000)
+    path = write(c=[f"c{n}" for n in code], y=code % 2)
+    tracemalloc.start()
+    try:
+        result = fit(path, "y")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 9_000 * 1_500 * 8 / 4
+    assert result.scores.auc > 0.99
+
+
+def test_row_names_are_not_learned_from_a_file_sorted_by_its_target(write):
+    rng = np.random.default_rng(0)
+    path = write(
+        rownames=np.cumsum(rng.integers(1, 7, 200)), x=rng.normal(size=200), y=np.arange(200) // 120
+    )
+    result = fit(path, "y")
+    assert "Left out (identifier): rownames" in result.notes
+    assert result.scores.auc < 0.75
+
+
+def test_a_column_that_gives_the_target_away_is_named(write):
+    rng = np.random.default_rng(0)
+    y = rng.random(300) < 0.3
+    path = write(
+        honest=y + rng.normal(size=300),
+        refund=y * rng.uniform(5, 90, 300),
+        reason=np.where(y, rng.choice(["moved", "price"], 300), ""),
+        status=np.where(y ^ (np.arange(300) < 3), "gone", "here"),
+        y=y,
+    )
+    assert "all but gives y away: reason, refund, status. " in fit(path, "y").notes[-1]
+    assert not any("away" in n for n in fit(path, "y", drop=["refund", "reason", "status"]).notes)
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_file_with_no_header_gives_the_same_predictions(write, shoppers, tmp_path, place):
+    expected = fit(write(**shoppers), "bought").classifier.predict(write(**shoppers)).probabilities
+
+    def bare(*columns):
+        return write("".join(",".join(map(str, row)) + "\n" for row in zip(*columns, strict=True)))
+
+    known = [shoppers["age"], shoppers["city"]]
+    columns = [*known[:place], shoppers["bought"], *known[place:]]
+    result = fit(bare(*columns), str(place + 1))
+    assert result.notes[0] == "No header: every row is data, and the columns are named 1 to 3"
+    result.classifier.save(tmp_path / "model.npz")
+    model = load(tmp_path / "model.npz")
+    for given in columns, known, [*known[:place], [""] * 60, *known[place:]]:
+        assert model.predict(bare(*given)).probabilities == pytest.approx(expected)
+    with pytest.raises(InputError, match=r"no header and 4 columns\. It needs the 3"):
+        model.predict(bare(*columns, known[0]))
+
+
 def test_the_smallest_table_fits(write):
     result = fit(write(x=[0.1, 0.2, 5.1, 5.2], y=["No", "No", "Yes", "YES"]), "y")
     assert result.scores.accuracy == 1
@@ -156,7 +229,7 @@ def test_the_smallest_table_fits(write):
         ([0.5, 1.5, 2.5] * 2, {}, "looks continuous"),
         ([*range(21)] * 2, {}, "looks continuous"),
         ([f"c{n}" for n in range(101)] * 2, {}, "101 classes"),
-        ([0, 1, 0, 1, "?", "?"], {}, "line 6, column 'y'"),
+        ([0, 1, 0, 1, "x", "x"], {}, "line 6, column 'y'"),
         ([*"aabbc"], {}, "line 6, column 'y': 'c' is the only row of its class"),
         ([*"aaAAbb"], {}, "letter case"),
         ([*"aabb"], {"folds": 3}, "--folds must be from 2 to 2"),
