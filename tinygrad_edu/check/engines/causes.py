@@ -1,0 +1,274 @@
+"""From a failing program to a small one, and to a cause that further probes confirm.
+
+Each suspicion is a function that returns the cause in words, or None if its probes do not bear it
+out.
+"""
+
+import itertools
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from . import probes
+from .guard import Crash, Endless
+from .operations import ADD, DISTINCT_INDEX, MATRIX, MULTIPLY, REPEATED_INDEX, Array, Form
+from .programs import Term, Unfit, call, gradients, leaf, names, rewrite, smaller, terms
+from .subject import Failure, Subject, read, sample
+
+
+class Diagnosis(NamedTuple):
+    failure: Failure
+    cause: str
+    form: Form | None = None  # the op at fault, if one is
+
+
+def diagnose(engine: Subject, failure: Failure) -> Diagnosis:
+    """Blame one op if it fails alone, and otherwise the way that the engine joins ops up."""
+    if failure.crash and isinstance(failure.crash.__cause__, Endless):
+        return Diagnosis(failure, "it does not finish.")
+    usable = not failure.crash or still_works(engine)
+    for step in terms(failure.program):
+        with suppress(Unfit):
+            if step.form:
+                lone = call(step.form, *(leaf(x.value) for x in step.operands))
+                found = next(filter(None, map(engine.run, probes.alone(engine, lone))), None)
+                if found and (usable or found is failure):
+                    return Diagnosis(found, Rule(engine, found).cause(), step.form)
+    if not usable:
+        return Diagnosis(failure, "it raises an exception.")
+    failure = shrink(engine, failure)
+    if failure.attribute == "grad":
+        for suspicion in overwritten, misordered, shared:
+            if diagnosis := suspicion(engine, failure):
+                return diagnosis
+    return Diagnosis(failure, "each op is right alone, but together they fail.")
+
+
+def still_works(engine: Subject) -> bool:
+    """Whether the engine has survived a crash. A global tape may keep the entry that raised."""
+    earlier = [text for (text, ran), failure in engine.results.items() if ran and not failure]
+    with suppress(Crash):
+        engine.execute("".join(f"{text}\ny.backward()" for text in earlier[:1]))
+        return True
+    return False
+
+
+def shrink(engine: Subject, failure: Failure) -> Failure:
+    size = len(terms(failure.program))
+    for candidate in map(engine.finish, smaller(failure.program)):
+        if len(terms(candidate)) < size and (found := engine.run(candidate)):
+            return shrink(engine, found)
+    return failure
+
+
+def is_half(engine: Subject, failure: Failure | None) -> bool:
+    if failure is None or failure.right is None or failure.attribute != "grad":
+        return False
+    return engine.agree(failure.actual, failure.right / 2)
+
+
+def overwritten(engine: Subject, failure: Failure) -> Diagnosis | None:
+    """Two equal contributions to one gradient give just one. No order of visits can cause that."""
+    cause = "a gradient is overwritten, not added to{}. A value used twice must get both shares."
+    for step in terms(failure.program):
+        if step.form and engine.basics:
+            with suppress(Unfit):
+                lone = call(step.form, *(leaf(x.value) for x in step.operands))
+                twice = call(engine.basics[-1], lone, probes.again(lone))
+                if is_half(engine, engine.run(engine.finish(twice))):
+                    return Diagnosis(failure, cause.format(f", in `{step.form}`"), step.form)
+    for form in engine.basics:
+        for x in leaf(3), call(form, leaf(2), leaf(3)):
+            if is_half(engine, engine.run(call(form, x, x))):
+                return Diagnosis(failure, cause.format(""))
+    return None
+
+
+def misordered(engine: Subject, failure: Failure) -> Diagnosis | None:
+    """With positive slopes, too much means a path counted twice, and too little a path lost."""
+    excess = [
+        float(found.actual.sum() if found.actual is not None else 0) - float(found.right)
+        for found in map(engine.run, probes.diamonds(engine))
+        if found and found.right is not None and found.attribute == "grad"
+    ]
+    if not excess:
+        return None
+    if max(excess) > 0:
+        cause = "a node is visited twice, so part of its gradient is passed back twice."
+    else:
+        cause = "nodes are visited in the wrong order: one is passed before its gradient is whole."
+    return Diagnosis(failure, f"{cause} Visit each once, after every node that uses it.")
+
+
+def shares_arrays(engine: Subject, program: Term) -> bool:
+    """Whether, after backward(), the gradients of two variables overlap in memory."""
+
+    def overlap(variables: dict[str, object]) -> bool:
+        grads = [getattr(variables[name], "grad", None) for name in names(program).values()]
+        arrays = [grad for grad in grads if isinstance(grad, np.ndarray)]
+        return any(np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2))
+
+    with suppress(Crash):
+        return bool(engine.guard.run(overlap, engine.differentiate(program)))
+    return False
+
+
+def shared(engine: Subject, failure: Failure) -> Diagnosis | None:
+    """Gradients overlap, and all is well once a product with 1 makes a new array at every edge."""
+    if len(engine.basics) < 2:
+        return None
+    plain_sum = engine.finish(sample(ADD, (MATRIX if engine.arrays else (),) * 2))
+    apart = rewrite(failure.program, lambda x: call(MULTIPLY, x, leaf(np.ones_like(x.value))))
+    overlap = shares_arrays(engine, failure.program) or shares_arrays(engine, plain_sum)
+    if not overlap or engine.run(apart):
+        return None
+    return Diagnosis(
+        failure,
+        "two gradients share one array, so adding to one in place changes the other. "
+        "Copy it, or write `grad = grad + ...` for `grad += ...`.",
+    )
+
+
+class Rule:
+    """Suspicions about an op that fails alone. It is the first step of the failing program."""
+
+    def __init__(self, engine: Subject, failure: Failure) -> None:
+        self.engine, self.failure = engine, failure
+        self.step = next(term for term in terms(failure.program) if term.form)
+        assert self.step.form
+        self.form = self.step.form
+        self.shapes = tuple(x.value.shape for x in self.step.operands)
+        self.position = int(failure.term is self.step.operands[-1]) * (self.form.arity - 1)
+        self.operand = "ab"[self.position]
+        self.fresh = [sample(self.form, self.shapes, seed) for seed in (11, 12, 13)]
+
+    def cause(self) -> str:
+        if self.failure.attribute == "data":
+            if self.failure.term in self.step.operands:
+                return f"a wrong forward value: `{self.form}` does not leave its operand as it was."
+            return self.swapped() or f"a wrong forward value from `{self.form}`."
+        if self.failure.crash:
+            return self.broadcast() or f"`{self.form}` raises an exception."
+        suspicions = self.unseeded, self.broadcast, self.swapped, self.transposed, self.repeated
+        return next(filter(None, (suspicion() for suspicion in suspicions)), self.wrong_rule())
+
+    def claimed(self, step: Term, last: Term | None = None) -> Array:
+        """The engine's gradient for the operand in question, in a program that ends with `last`."""
+        program, operand = self.engine.finish(last or step), step.operands[self.position]
+        try:
+            variables = self.engine.differentiate(program)
+            grad = self.engine.guard.run(read, variables[names(program)[operand]], "grad")
+        except Crash:
+            return np.array(np.nan)
+        return np.zeros_like(operand.value) if grad is None else np.asarray(grad)
+
+    def right(self, step: Term) -> Array:
+        return gradients(self.engine.finish(step))[step.operands[self.position]]
+
+    def unseeded(self) -> str | None:
+        with suppress(Crash):
+            y = self.engine.differentiate(self.failure.program)["y"]
+            seed = self.engine.guard.run(read, y, "grad")
+            worked = any(ran and not failure for (_, ran), failure in self.engine.results.items())
+            if seed is not None and not (worked or seed.any() or self.claimed(self.step).any()):
+                return "backward() does not start from y.grad = 1, so every gradient is 0."
+            if np.ndim(seed) == self.claimed(self.step).ndim == 0 < self.failure.program.value.ndim:
+                return "backward() starts from one number, but y is an array. Start from ones."
+        return None
+
+    def broadcast(self) -> str | None:
+        if self.form.shapes or len(set(self.shapes)) == 1:
+            return None
+        if self.engine.run(self.engine.finish(sample(self.form, (MATRIX, MATRIX)))):
+            return None
+        full = self.step.value.shape
+        position = self.shapes[0] == full if self.failure.crash else self.position
+        name, shape = "ab"[position], self.shapes[position]
+        if shape == full or self.engine.run(self.step, backward=False):
+            return None
+        added = len(full) - len(shape)
+        axes = [f"axis {n}, which was added" for n in range(added)] + [
+            f"axis {n}, which was stretched from length 1"
+            for n, length in enumerate(shape, added)
+            if length != full[n]
+        ]
+        return (
+            f"a missing sum over a broadcast axis. `{self.form}` is right for equal shapes, but "
+            f"{name} went from {shape} to {full}. Sum its gradient over {', and '.join(axes)}."
+        )
+
+    def swapped(self) -> str | None:
+        words = self.form.template.split()
+        if len(words) != 3 or words[1] not in ("-", "/", "**", "@"):
+            return None
+        mirror = replace(self.form, template=" ".join(reversed(words)))
+        with suppress(Unfit):
+            for step in self.fresh:
+                step = call(self.form, *(leaf(abs(x.value)) for x in step.operands))
+                other = call(mirror, *step.operands)
+                if self.failure.attribute == "grad":
+                    alike = self.engine.agree(self.claimed(step), self.right(other))
+                else:
+                    found = self.engine.run(step, backward=False)
+                    alike = self.engine.agree(found.actual if found else step.value, other.value)
+                if not alike:
+                    return None
+            what = "is computed" if self.failure.attribute == "data" else "is differentiated"
+            return f"swapped operands: `{self.form}` {what} as `{mirror}`."
+        return None
+
+    def transposed(self) -> str | None:
+        if "@" not in self.form.formula + self.form.template or MULTIPLY not in self.engine.forms:
+            return None
+        right, other = [("grad @ b.T", "b"), ("a.T @ grad", "a")][self.position]
+        square = [sample(self.form, ((3, 3), (3, 3)), seed) for seed in (11, 12)]
+        claims = [self.claimed(step, probes.weighted(step)) for step in square]
+        for pair in itertools.product(["grad", "grad.T"], [other, f"{other}.T"]):
+            for formula in {" @ ".join(pair), " @ ".join(pair[::-1])} - {right}:
+                grad = probes.weights((3, 3)).value
+                guesses = [
+                    eval(formula, {"grad": grad, other: step.operands[1 - self.position].value})
+                    for step in square
+                ]
+                if all(map(self.engine.agree, claims, guesses)):
+                    return (
+                        f"a transposed matrix product: `{self.form}` gives {self.operand} the "
+                        f"gradient `{formula}`, where it should be `{right}`."
+                    )
+        return None
+
+    def repeated(self) -> str | None:
+        if self.form is not REPEATED_INDEX:
+            return None
+        distinct = self.engine.finish(call(DISTINCT_INDEX, *self.step.operands))
+        right = self.right(self.step)
+        once = np.minimum(right, right.max() / 2)
+        if self.engine.run(distinct) or not self.engine.agree(self.claimed(self.step), once):
+            return None
+        return (
+            "a repeated index is counted once. NumPy's `grad[index] += ...` keeps only the last "
+            "write to each place; `np.add.at` adds them all."
+        )
+
+    def wrong_rule(self) -> str:
+        agree, step = self.engine.agree, self.step
+        rule = f"the rule of `{self.form}`" + (f" for {self.operand}" * (self.form.arity - 1))
+        if not self.engine.run(self.engine.finish(step)):  # it is right as the last op
+            claims = [self.claimed(step, probes.weighted(step, first)) for first in (4, 7)]
+            if all(agree(claim, self.right(step)) for claim in claims):
+                return f"{rule} ignores the upstream gradient. Multiply its slope by that."
+            if self.failure.actual is None or not self.failure.actual.any():
+                return (
+                    f"nodes are visited in the wrong order, or not at all. `{self.form}` is right "
+                    "as the last op, but passes nothing back when another follows it."
+                )
+            return f"a wrong rule: {rule} is right only when the upstream gradient is 1."
+        pairs = [(self.claimed(probe), self.right(probe)) for probe in [step, *self.fresh]]
+        for factor, effect in [(0, "passes nothing back"), (-1, "has the wrong sign")]:
+            if all(agree(claim, factor * right) for claim, right in pairs):
+                return f"a wrong rule: {rule} {effect}."
+        if (shape := pairs[0][0].shape) != self.shapes[self.position]:
+            return f"a wrong rule: {rule} gives shape {shape}, not {self.shapes[self.position]}."
+        return f"a wrong rule: {rule} gives the wrong slope."
