@@ -1,0 +1,153 @@
+"""What each stage asks of the learner's file. A marker returns what is wrong, or None."""
+
+import sys
+import types
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tinygrad_edu.check.engines import probes
+from tinygrad_edu.check.engines.guard import Crash, Guard
+from tinygrad_edu.check.engines.marking import first_fault, wrap
+from tinygrad_edu.check.engines.notes import follows_every_path
+from tinygrad_edu.check.engines.operations import MATRIX, MULTIPLY
+from tinygrad_edu.check.engines.programs import Term
+from tinygrad_edu.check.engines.subject import Subject, sample
+
+from ..tutorials.applicants import Applicants
+from . import adam, finale
+
+RANDOM_PROGRAMS = 40  # at each stage
+
+
+def fault(engine: Subject, programs: Iterable[Term], backward: bool = True) -> str | None:
+    report = first_fault(engine, programs, backward)
+    if report is None:
+        return None
+    cause = wrap(report.summary[0].upper() + report.summary[1:])
+    return "\n\n".join(filter(None, [cause, report.program, report.error]))
+
+
+def remembers(engine: Subject) -> str | None:
+    if wrong := fault(engine, probes.steps(engine, engine.forms, arrays=False), backward=False):
+        return wrong
+    for form in engine.forms:
+        # However a result keeps its operands, each then has one more reference to it.
+        variables = engine.execute(engine.source(sample(form, ((), ()))))
+        before = [sys.getrefcount(variables[name]) for name in "ab"]
+        engine.execute(f"z = {form}", variables)
+        after = [sys.getrefcount(variables[name]) for name in "ab"]
+        if forgotten := [x for x, old, new in zip("ab", before, after, strict=True) if new <= old]:
+            return f"`{form}` has the right data, but does not remember {' or '.join(forgotten)}."
+    return None
+
+
+def chains(engine: Subject) -> str | None:
+    if absent := [name for name in ("grad", "backward") if not engine.has(name)]:
+        return f"A Value has no {' and no '.join(f'`.{name}`' for name in absent)} yet."
+    return fault(engine, probes.rules(engine, engine.forms))
+
+
+def adds_up(engine: Subject) -> str | None:
+    return fault(engine, probes.reuses(engine, engine.forms))
+
+
+def is_right(engine: Subject) -> str | None:
+    return fault(engine, probes.everything(engine, RANDOM_PROGRAMS))
+
+
+def is_ordered(engine: Subject) -> str | None:
+    wrong = is_right(engine)
+    if not wrong and follows_every_path(engine):
+        return wrap(
+            "The gradients are right, but backward() follows every path separately. Each "
+            "`y = y + y` doubles its time, so 50 of them would take years. Visit each node once."
+        )
+    return wrong
+
+
+def takes_arrays(engine: Subject) -> str | None:
+    if not engine.arrays:
+        return "`Value(2.0).data` is not a NumPy array yet, or a Value cannot hold a matrix."
+    engine.broadcasts = True  # so that a refusal to broadcast is shown, and not skipped
+    return is_right(engine)
+
+
+class Stage(NamedTuple):
+    calls: str  # the new ones that it needs, with semicolons between
+    marker: Callable[[Subject], str | None]
+    arrays: bool = False
+
+
+ENGINE_STAGES = [
+    Stage("a + b; a * b", remembers),
+    Stage("", chains),
+    Stage("", adds_up),
+    Stage("", is_ordered),
+    Stage(
+        "a + 4.0; a * 4.0; 4.0 + a; 4.0 * a; -a; a - b; a - 4.0; 2 - a; "
+        "a ** 2; a ** 3; a ** -1; a ** 0.5; a / b; a / 4.0; 4.0 / a",
+        is_right,
+    ),
+    Stage("", takes_arrays, arrays=True),
+    Stage("a @ b", takes_arrays, arrays=True),
+    Stage("a.sigmoid(); a.log(); a.sum()", takes_arrays, arrays=True),
+    Stage("a[1]; a[1:]; a[:, 1]; a[[2, 0]]; a[[0, 0, 2]]", takes_arrays, arrays=True),
+]
+
+
+def mark_engine(engine: Subject, number: int) -> str | None:
+    """Mark one stage. Calls that belong to later ones are left out, even if they are there."""
+    stage = ENGINE_STAGES[number]
+    calls = [c for earlier in ENGINE_STAGES[: number + 1] for c in earlier.calls.split("; ") if c]
+    part = engine.limited_to(calls, stage.arrays)
+    if stage.arrays and engine.arrays:
+        # An engine that starts only from one number, as PyTorch does, needs its sum early.
+        summing, product = (
+            engine.limited_to([*calls, "a.sum()"], True),
+            sample(MULTIPLY, (MATRIX,) * 2),
+        )
+        if part.run(product) and not summing.run(summing.finish(product)):
+            part = summing
+    if absent := [c for c in calls if c not in {str(f) for f in part.forms if not f.optional}]:
+        crashes = [
+            f"\n\n`{f}` raises {crash}" for f, crash in engine.refused.items() if str(f) in absent
+        ]
+        return wrap(f"Not there yet: {', '.join(f'`{c}`' for c in absent)}.") + "".join(crashes[:1])
+    return stage.marker(part)
+
+
+def load(path: Path) -> dict[str, Any]:
+    """Run the file as an import would, but leave no bytecode beside it. It may raise Crash."""
+    source, file = path.read_bytes(), str(path.resolve())
+    module = sys.modules["learner"] = types.ModuleType("learner")  # dataclasses look it up there
+    module.__file__ = file
+    sys.path.insert(0, folder := str(path.resolve().parent))  # it may import its neighbours
+    try:
+        Guard([file]).run(lambda: exec(compile(source, file, "exec"), vars(module)), limited=False)
+    finally:
+        sys.path.remove(folder)
+    return vars(module)
+
+
+def mark(path: Path, real: Applicants | None = None) -> tuple[int | None, str]:
+    """How many stages pass, or None if the file does not run; and why, or what it achieved."""
+    try:
+        definitions = load(path)
+    except Crash as crash:
+        return None, str(crash)
+    if not callable(definitions.get("Value")):
+        return 0, "The file has no class Value. If yours has another name, add `Value = ThatName`."
+    passed = 0
+    try:
+        engine = Subject(definitions["Value"], name="Value", files=[str(path.resolve())])
+        markers = [partial(mark_engine, engine, n) for n in range(len(ENGINE_STAGES))]
+        markers += [partial(f, engine, definitions) for f in (adam.mark, finale.mark)]
+        for passed, marker in enumerate(markers):
+            if wrong := marker():
+                return passed, wrong
+        reached, figures = finale.train(engine, definitions, real)
+    except Crash as crash:
+        return passed, str(crash)
+    return passed + reached, figures
