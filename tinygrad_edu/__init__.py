@@ -1,13 +1,13 @@
 """A small reverse-mode autograd on NumPy."""
 
 from . import nn, optim
-from .core.blame import GradientError
 from .core.functions import (
     astype, broadcast_to, clip, concatenate, dot, expand_dims, flatten, hstack, log_softmax,
     logsumexp, max, mean, min, norm, outer, prod, reshape, softmax, squeeze, stack, std, sum,
     swapaxes, transpose, var, vstack,
 )  # fmt: skip
-from .core.storage import no_grad
+from .core.hints import GradientError
+from .core.modes import no_grad
 from .core.tensor import Tensor
 from .ops import NONZERO, POSITIVE, PROBABILITY, REAL, Domain, Op
 from .ops.elementwise import absolute as abs

@@ -1,10 +1,10 @@
 """Loss functions. Each takes reduction="mean", "sum" or "none"."""
 
-from typing import Any
-
 import numpy as np
 
-from .core.storage import values_of
+from .core.buffer import values_of
+from .core.functions import named
+from .core.methods import Operand
 from .core.tensor import Tensor
 from .ops import reductions
 from .ops.elementwise import logistic_loss, where
@@ -13,13 +13,15 @@ from .ops.predicates import all_between
 _REDUCTIONS = {"mean": reductions.mean, "sum": reductions.sum}
 
 
-def mse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
+@named
+def mse_loss(input: Operand, target: Operand, reduction: str = "mean") -> Tensor:
     """(input - target)**2."""
     input, target = _matched(input, target)
     return _reduce((input - target).square(), reduction)
 
 
-def binary_cross_entropy(input: Any, target: Any, reduction: str = "mean") -> Tensor:
+@named
+def binary_cross_entropy(input: Operand, target: Operand, reduction: str = "mean") -> Tensor:
     """-t*log(p) - (1 - t)*log(1 - p), for probabilities p. The form with logits is safer."""
     p, t = _matched(input, target)
     _check_probabilities(p, "predictions", "apply sigmoid, or use binary_cross_entropy_with_logits")
@@ -30,14 +32,18 @@ def binary_cross_entropy(input: Any, target: Any, reduction: str = "mean") -> Te
     return _reduce(-(t * yes.log() + (1 - t) * no.log()), reduction)
 
 
-def binary_cross_entropy_with_logits(input: Any, target: Any, reduction: str = "mean") -> Tensor:
+@named
+def binary_cross_entropy_with_logits(
+    input: Operand, target: Operand, reduction: str = "mean"
+) -> Tensor:
     """binary_cross_entropy(sigmoid(input), target), but accurate however large the logits are."""
     logits, t = _matched(input, target)
     _check_probabilities(t, "targets", "code the classes as 0 and 1")
     return _reduce(logistic_loss(logits, t), reduction)
 
 
-def cross_entropy(input: Any, target: Any, reduction: str = "mean") -> Tensor:
+@named
+def cross_entropy(input: Operand, target: Operand, reduction: str = "mean") -> Tensor:
     """-log softmax(input) at the right class.
 
     `input` has a row of logits for each example. `target` has a whole-number label for each, or a
@@ -74,11 +80,11 @@ def cross_entropy(input: Any, target: Any, reduction: str = "mean") -> Tensor:
     return _reduce(-log_p[(*rows, target)], reduction)
 
 
-def _tensor(x: Any) -> Tensor:
+def _tensor(x: Operand) -> Tensor:
     return x if isinstance(x, Tensor) else Tensor(x)
 
 
-def _matched(input: Any, target: Any) -> tuple[Tensor, Tensor]:
+def _matched(input: Operand, target: Operand) -> tuple[Tensor, Tensor]:
     input, target = _tensor(input), _tensor(target)
     if input.shape != target.shape:
         raise ValueError(

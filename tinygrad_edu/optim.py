@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from .core.blame import GradientError, describe
-from .core.spelling import absent
-from .core.storage import values_of
+from .core.buffer import assign, values_of
+from .core.hints import Absent, GradientError, describe
 from .core.tensor import Tensor
-from .ops.predicates import all_finite
+from .joined import Joined, State, join
+from .ops.op import Array
+from .ops.predicates import is_finite
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
-
-State = dict[str, Any]
 
 
 class Optimizer:
     """Subclasses say what state a parameter starts with, and how one step changes both."""
 
     settings: tuple[str, ...] = ("lr",)  # the attributes that state_dict saves
+    _joined: Joined | None = None  # holds the state of the small parameters between steps
 
     def __init__(self, params: Iterable[Tensor], lr: float) -> None:
         if isinstance(params, Tensor):
@@ -50,34 +50,71 @@ class Optimizer:
     def lr(self, lr: float) -> None:
         self._lr = _setting("lr", lr)
 
-    param_groups = absent("param_groups", "opt.lr = rate, and an optimizer for each group")
+    @property
+    def state(self) -> list[State]:
+        """What the optimizer remembers of each parameter."""
+        self._separate()
+        return self._state
+
+    @state.setter
+    def state(self, state: list[State]) -> None:
+        self._state, self._joined = state, None
+
+    param_groups = Absent("param_groups", "opt.lr = rate, and an optimizer for each group")
 
     def initial_state(self, p: Tensor) -> State:
+        """What to remember of a parameter before its first step."""
         return {}
 
-    def update(self, value: Any, grad: Any, state: State) -> tuple[Any, State]:
+    def update(self, value: Array, grad: Array, state: State) -> tuple[Array, State]:
         """A parameter's next value and state, computed without changing the present ones."""
         raise NotImplementedError
 
     def zero_grad(self) -> None:
+        """Set the `.grad` of each parameter to None."""
         for p in self.params:
             p._grad = None
 
     @np.errstate(all="ignore")
     def step(self) -> None:
         """Update every parameter that has a gradient or, on an error, none."""
+        together = self._update_joined()
         updates = []
         for i, p in enumerate(self.params):
-            if p._grad is not None:
-                value, state = self.update(values_of(p), p._grad, self.state[i])
-                if not all_finite(value) or not all(map(all_finite, self.may_overflow(state))):
+            if p._grad is not None and not (self._joined and i in self._joined.places):
+                value, state = self.update(values_of(p), p._grad, self._state[i])
+                if not self._is_sound(value, state):
                     raise _bad_step(p)
                 updates.append((i, value, state))
+        if self._joined and together:
+            self._joined.store(*together)
         for i, value, state in updates:
-            self.params[i]._assign(value)
-            self.state[i] = state
+            assign(self.params[i], value)
+            self._state[i] = state
 
-    def may_overflow(self, state: State) -> Iterable[Any]:
+    def _update_joined(self) -> tuple[Array, State] | None:
+        """The update of the small parameters as one vector, if they can take it that way."""
+        vectors = self._joined and self._joined.vectors()
+        # An `update` of yours may look at a parameter's shape or norm, so it gets one at a time.
+        if not vectors and type(self) in (SGD, Adam, AdamW) and "update" not in vars(self):
+            self._joined = join(self.params, self.state)
+            vectors = self._joined and self._joined.vectors()
+        if self._joined and vectors:
+            value, state = self.update(*vectors, self._joined.state)
+            if self._is_sound(value, state):
+                return value, state
+        self._separate()  # to find which of them is at fault
+        return None
+
+    def _separate(self) -> None:
+        if self._joined:
+            self._joined.separate(self._state)
+            self._joined = None
+
+    def _is_sound(self, value: Array, state: State) -> bool:
+        return is_finite(value) and all(map(is_finite, self.may_overflow(state)))
+
+    def may_overflow(self, state: State) -> Iterable[Array]:
         """The state that can become infinite while the parameter stays finite."""
         return state.values()
 
@@ -101,7 +138,16 @@ class Optimizer:
         checked = copy.copy(self)
         for name in self.settings:
             setattr(checked, name, saved["settings"][name])
-        vars(self).update(vars(checked), state=loaded)
+        vars(self).update(vars(checked))
+        self.state = loaded
+
+    def __getstate__(self) -> dict[str, Any]:
+        others = {key: x for key, x in vars(self).items() if key not in ("_state", "_joined")}
+        return {**others, "state": self.state}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        self.state = vars(self).pop("state")
 
 
 class SGD(Optimizer):
@@ -124,9 +170,11 @@ class SGD(Optimizer):
         super().__init__(params, lr)
 
     def initial_state(self, p: Tensor) -> State:
+        """At rest."""
         return {"velocity": np.zeros(p.shape, p.dtype)}
 
-    def update(self, value: Any, grad: Any, state: State) -> tuple[Any, State]:
+    def update(self, value: Array, grad: Array, state: State) -> tuple[Array, State]:
+        """value - lr * grad, with the velocity in place of grad if there is momentum."""
         if self.weight_decay:
             grad = grad + self.weight_decay * value
         if self.momentum:
@@ -135,7 +183,8 @@ class SGD(Optimizer):
             state = {"velocity": velocity}
         return value - self.lr * grad, state
 
-    def may_overflow(self, state: State) -> Iterable[Any]:
+    def may_overflow(self, state: State) -> Iterable[Array]:
+        """Nothing: an infinite velocity makes the parameter infinite too."""
         return ()
 
 
@@ -159,25 +208,29 @@ class Adam(Optimizer):
         super().__init__(params, lr)
 
     def initial_state(self, p: Tensor) -> State:
+        """No steps taken, and both running averages at 0."""
         return {"step": 0, "m": np.zeros(p.shape, p.dtype), "v": np.zeros(p.shape, p.dtype)}
 
-    def decay(self, value: Any, grad: Any) -> tuple[Any, Any]:
+    def decay(self, value: Array, grad: Array) -> tuple[Array, Array]:
+        """The value and the gradient after weight decay, which here adds to the gradient."""
         return value, grad + self.weight_decay * value
 
-    def update(self, value: Any, grad: Any, state: State) -> tuple[Any, State]:
+    def update(self, value: Array, grad: Array, state: State) -> tuple[Array, State]:
+        """Algorithm 1 of Kingma and Ba (2015), "Adam: A Method for Stochastic Optimization"."""
         if self.weight_decay:
             value, grad = self.decay(value, grad)
         beta1, beta2 = self.betas
         step = state["step"] + 1
         m = beta1 * state["m"] + (1 - beta1) * grad
         v = beta2 * state["v"] + (1 - beta2) * grad * grad
-        # m and v start at 0, so they are too small by 1 - beta**step. The usual formula,
-        # lr * (m / c1) / (sqrt(v / c2) + eps), is arranged here to correct scalars, not arrays.
+        # m and v start at 0, so they are too small by 1 - beta**step. The paper's
+        # lr * (m / c1) / (sqrt(v / c2) + eps) is arranged here to correct scalars, not arrays.
         c1, root_c2 = 1 - beta1**step, (1 - beta2**step) ** 0.5
         value = value - self.lr * root_c2 / c1 * m / (np.sqrt(v) + self.eps * root_c2)
         return value, {"step": step, "m": m, "v": v}
 
-    def may_overflow(self, state: State) -> Iterable[Any]:
+    def may_overflow(self, state: State) -> Iterable[Array]:
+        """v, which is a square and is divided by."""
         return (state["v"],)
 
 
@@ -194,7 +247,8 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay)
 
-    def decay(self, value: Any, grad: Any) -> tuple[Any, Any]:
+    def decay(self, value: Array, grad: Array) -> tuple[Array, Array]:
+        """The value and the gradient after weight decay, which here shrinks the value."""
         return value * (1 - self.lr * self.weight_decay), grad
 
 
@@ -209,14 +263,14 @@ def _layout(state: State) -> dict[str, tuple[int, ...]]:
     return {key: np.shape(value) for key, value in state.items()}
 
 
-def _like(model: Any, value: Any) -> Any:
+def _like(model: Array, value: Array) -> Array:
     return np.array(value, model.dtype) if isinstance(model, np.ndarray) else type(model)(value)
 
 
 def _bad_step(p: Tensor) -> GradientError:
-    if not all_finite(p.grad):
+    if not is_finite(p.grad):
         cause = "its gradient is not finite. tinygrad_edu.study.explain(loss) shows where from"
-    elif not all_finite(values_of(p)):
+    elif not is_finite(values_of(p)):
         cause = "it is not finite itself. Start it from finite values"
     elif p.dtype == np.float16:
         cause = "float16 cannot hold the step's small and large numbers. Use float32"

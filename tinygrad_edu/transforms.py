@@ -2,38 +2,60 @@
 
 A derivative of a derivative needs no new rules. The backward pass is run on Tensors in place of
 arrays, so it records a graph of its own, and that graph is differentiated like any other.
+
+An argument may be an array, or nested lists, tuples, named tuples and dicts of arrays. Its
+gradient then has the same structure.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Sequence
+from types import SimpleNamespace
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from . import nested
 from .core import functions
-from .core.blame import GradientError
+from .core.buffer import values_of
 from .core.coerce import snapshot, writable
-from .core.graph import Node, apply_rule, topological_order
-from .core.storage import grad_mode, recording, values_of
+from .core.engine import Node, apply_rules, topological_order
+from .core.graph import subgraph
+from .core.hints import GradientError
+from .core.modes import grad_mode, recording
 from .core.tensor import Tensor, gradients, seed_for
 from .ops.elementwise import where
+from .ops.op import Array
 
-Function = Callable[..., Any]
+Nested: TypeAlias = Any  # an array or a Tensor, or containers of them
+Function = Callable[..., Nested]
 Argnums = int | Sequence[int]
 
 
-def record_rule(node: Any, position: int, upstream: Any) -> Any:
-    """`apply_rule` on the Tensors themselves, so that the rule's arithmetic is recorded."""
+def record_rules(node: Node, upstream: Array, needed: Container[Node]) -> Any:
+    """`apply_rules` on the Tensors themselves, so that the rules' arithmetic is recorded."""
     inputs = list(node.operands)
-    for i, parent in node.parents:
-        inputs[i] = parent
-    return node.op.vjps[position](upstream, node, *inputs, **node.params)
+    for position, parent in node.parents:
+        inputs[position] = parent
+    as_tensors = SimpleNamespace(
+        op=node.op, out=node, operands=inputs, params=node.params, parents=node.parents
+    )
+    return apply_rules(as_tensors, upstream, needed)
+
+
+def _arrays(tree: Nested) -> tuple[dict[nested.Path, Any], nested.Rebuild]:
+    """The arrays in an argument. A None, as for a layer with no bias, holds none."""
+    leaves, rebuild = nested.flatten(tree, nested.array_children)
+
+    def with_nones(arrays: Any) -> Nested:
+        remaining = iter(arrays)
+        return rebuild([None if x is None else next(remaining) for x in leaves.values()])
+
+    return {path: x for path, x in leaves.items() if x is not None}, with_nones
 
 
 class _Call:
     """One recorded call of a function, with some of its arguments as variables."""
 
-    def __init__(self, f: Function, args: Sequence[Any], argnums: Argnums) -> None:
-        self.single = isinstance(argnums, int)
+    def __init__(self, f: Function, args: Sequence[Nested], argnums: Argnums) -> None:
         numbers = [argnums] if isinstance(argnums, int) else list(argnums)
         if not numbers or not all(-len(args) <= i < len(args) for i in numbers):
             raise TypeError(f"argnums={argnums} does not fit {len(args)} positional arguments")
@@ -41,11 +63,16 @@ class _Call:
         start = Node(None).serial  # whatever is older than this lies outside the call
         with grad_mode(True):
             for i in {i % len(args) for i in numbers}:
-                args[i] = self._variable(args[i])
-            self.variables = [args[i] for i in numbers]
+                args[i] = nested.map_leaves(self._variable, args[i], nested.array_children)
+            chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in numbers)
+            # `pack` puts a list with one result for each variable into the arguments' structure.
+            variables, self.pack = _arrays(chosen)
+            self.variables: list[Tensor] = list(variables.values())
             result = f(*args)
-        if isinstance(result, tuple):
-            raise TypeError("the function returned a tuple; return one tensor, using tg.stack")
+        if isinstance(result, tuple | dict):
+            raise TypeError(
+                f"the function returned a {type(result).__name__}; return one tensor (tg.stack)"
+            )
         self.result = result if isinstance(result, Tensor) else Tensor(result)
         if not self.result.requires_grad:
             raise GradientError(
@@ -57,36 +84,27 @@ class _Call:
         self.nested = outer_mode and self.graph[0].serial < start
 
     @staticmethod
-    def _variable(x: Any) -> Tensor:
+    def _variable(x: Any) -> Tensor | None:
         # Always a new node. In grad(lambda y: x * y)(x), only the second factor is the variable.
-        if isinstance(x, Tensor) and x.requires_grad:
+        if not isinstance(x, Tensor):
+            return None if x is None else Tensor(x, requires_grad=True)
+        if x.requires_grad:
             return +x
-        if isinstance(x, Tensor):
-            leaf = x.detach()  # which copies nothing
-            leaf.requires_grad, leaf.name = True, x.name
-            return leaf
-        try:
-            return Tensor(x, requires_grad=True)
-        except (TypeError, ValueError) as error:
-            error.add_note("For several arrays, pass each as an argument, with argnums=(0, 1).")
-            raise
+        leaf = x.detach()  # which copies nothing
+        leaf.requires_grad, leaf.name = True, x.name
+        return leaf
 
-    def value(self) -> Any:
+    def value(self) -> Array:
         return self.export(self.result, self.result.dtype, self.nested)
 
-    def pull(self, root: Tensor, seed: Any, record: bool) -> list[Any]:
+    def pull(self, root: Tensor, seed: Array, record: bool) -> list[Array]:
         """The gradient of `root`, which comes from the result, for each variable."""
-        wanted = set(self.variables)
-        depends: set[Node] = set(wanted)
-        order = []
-        for node in self.graph if root is self.result else topological_order(root):
-            if node in depends or any(parent in depends for _, parent in node.parents):
-                depends.add(node)
-                order.append(node)
-        grads: dict[Node, Any] = {}
+        wanted: set[Node] = set(self.variables)
+        order = subgraph(self.graph if root is self.result else topological_order(root), wanted)
+        grads: dict[Node, Array] = {}
         with grad_mode(record):
             if order:
-                grads = gradients(order, seed, wanted, record_rule if record else apply_rule)
+                grads = gradients(order, seed, wanted, record_rules if record else apply_rules)
             results = []
             for x in self.variables:
                 grad = self.export(grads[x] if x in grads else np.zeros(x.shape), x.dtype, record)
@@ -94,11 +112,8 @@ class _Call:
                 results.append(where(False, x, grad) if record and not grad.requires_grad else grad)
             return results
 
-    def pack(self, results: list[Any]) -> Any:
-        return results[0] if self.single else tuple(results)
-
     @staticmethod
-    def export(value: Any, dtype: Any, as_tensor: bool) -> Any:
+    def export(value: Array, dtype: np.dtype[Any], as_tensor: bool) -> Array:
         if not as_tensor:
             array = writable(values_of(value), dtype)
             return array if array.shape else array[()]
@@ -107,10 +122,10 @@ class _Call:
         return value if value.dtype == dtype else value.astype(dtype)
 
 
-def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
+def value_and_grad(f: Function, argnums: Argnums = 0) -> Callable[..., tuple[Array, Nested]]:
     """A function that returns the scalar f(*args) and its gradient."""
 
-    def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def value_and_gradient(*args: Nested, **kwargs: object) -> tuple[Array, Nested]:
         call = _Call(lambda *args: f(*args, **kwargs), args, argnums)
         grads = call.pull(call.result, seed_for(call.result, None), call.nested)
         return call.value(), call.pack(grads)
@@ -123,16 +138,18 @@ def grad(f: Function, argnums: Argnums = 0) -> Function:
 
     >>> print(grad(grad(lambda x: x**3))(2.0))
     12.0
+    >>> grad(lambda p: (p["w"] * p["b"]).sum())({"w": [1.0, 2.0], "b": np.array([3.0])})
+    {'w': array([3., 3.]), 'b': array([3.])}
     """
     both = value_and_grad(f, argnums)
     return lambda *args, **kwargs: both(*args, **kwargs)[1]
 
 
-def vjp(f: Function, *args: Any) -> tuple[Any, Function]:
+def vjp(f: Function, *args: Nested) -> tuple[Array, Function]:
     """f(*args), and a function from an upstream gradient v to v @ Jacobian, for each argument."""
     call = _Call(f, args, 0 if len(args) == 1 else range(len(args)))
 
-    def pullback(upstream: Any) -> Any:
+    def pullback(upstream: Array) -> Nested:
         seed = seed_for(call.result, upstream)
         if isinstance(upstream, Tensor) and upstream._in_graph():
             return call.pack(call.pull(call.result, upstream, record=True))
@@ -141,29 +158,38 @@ def vjp(f: Function, *args: Any) -> tuple[Any, Function]:
     return call.value(), pullback
 
 
-def jvp(f: Function, x: Any, v: Any) -> tuple[Any, Any]:
-    """f(x) and Jacobian @ v: forward mode.
+def _joined(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else functions.concatenate(arrays, axis=None)
+
+
+def jvp(f: Function, x: Nested, v: Nested) -> tuple[Array, Array]:
+    """f(x) and Jacobian @ v: forward mode. `v` has the structure and the shapes of `x`.
 
     The pullback u -> J.T @ u is linear in u, so its own pullback, at any u, is v -> J @ v.
     """
-    v = v if isinstance(v, Tensor) else snapshot(v)
-    if v.shape != np.shape(x):
-        raise ValueError(f"the tangent must have the shape of x, {np.shape(x)}, not {v.shape}")
+    shapes = {path: np.shape(array) for path, array in _arrays(x)[0].items()}
+    parts = {path: t if isinstance(t, Tensor) else snapshot(t) for path, t in _arrays(v)[0].items()}
+    if (given := {path: t.shape for path, t in parts.items()}) != shapes:
+        raise ValueError(
+            f"the tangent must have the shape of x, {shapes.get((), shapes)}, "
+            f"not {given.get((), given)}"
+        )
+    tangent = _joined([parts[path] for path in shapes])
     call = _Call(f, [x], 0)
     ones = np.ones(call.result.shape, call.result.dtype)
-    transposed = _Call(lambda u: call.pull(call.result, u, record=True)[0], [ones], 0)
-    seed = seed_for(transposed.result, v)
-    follows_v = isinstance(v, Tensor) and v._in_graph()
-    (tangent,) = transposed.pull(
-        transposed.result, v if follows_v else seed, call.nested or follows_v
+    transposed = _Call(lambda u: _joined(call.pull(call.result, u, record=True)), [ones], 0)
+    follows_v = isinstance(tangent, Tensor) and tangent._in_graph()
+    seed = seed_for(transposed.result, tangent)
+    (product,) = transposed.pull(
+        transposed.result, tangent if follows_v else seed, call.nested or follows_v
     )
-    return call.value(), tangent
+    return call.value(), product
 
 
 def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     """A function that returns every partial derivative, with shape f(x).shape + x.shape."""
 
-    def jacobian_of_f(*args: Any, **kwargs: Any) -> Any:
+    def jacobian_of_f(*args: Nested, **kwargs: object) -> Nested:
         call = _Call(lambda *args: f(*args, **kwargs), args, argnums)
         with grad_mode(True):
             # Indexing, unlike a one-hot seed, tells the pass that the other outputs are not wanted.
@@ -180,8 +206,18 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
 
 
 def hessian(f: Function, argnums: Argnums = 0) -> Function:
-    """A function that returns every second derivative; rows of blocks, if argnums is a tuple."""
-    if isinstance(argnums, int):
-        return jacobian(grad(f, argnums), argnums)
-    rows = [jacobian(grad(f, i), argnums) for i in argnums]
-    return lambda *args, **kwargs: tuple(row(*args, **kwargs) for row in rows)
+    """A function that returns every second derivative.
+
+    For nested arguments, or a tuple of argnums, `result[i][j]` is the block for arrays i and j.
+    """
+    gradient = grad(f, argnums)
+
+    def hessian_of_f(*args: Nested, **kwargs: object) -> Nested:
+        call = _Call(lambda *args: f(*args, **kwargs), args, argnums)  # to learn the structure
+
+        def part(i: int) -> Function:
+            return lambda *args: list(_arrays(gradient(*args, **kwargs))[0].values())[i]
+
+        return call.pack([jacobian(part(i), argnums)(*args) for i in range(len(call.variables))])
+
+    return hessian_of_f

@@ -17,7 +17,7 @@ from tinygrad_edu.check.properties import (
     programs,
     tensors,
 )
-from tinygrad_edu.core.graph import topological_order
+from tinygrad_edu.core.engine import topological_order
 from tinygrad_edu.ops import TABLE
 
 SEARCH = settings(max_examples=2000, phases=[Phase.generate, Phase.shrink])

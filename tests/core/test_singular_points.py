@@ -104,7 +104,7 @@ def test_selection_holds_for_every_transform():
         (lambda x: (x * x).sqrt(), [1, 0], r"sqrt .* inf at element \[1\]"),
         (lambda x: np.exp(709) / x.exp(), [710], r"gradient is NaN: exp .* input was 710"),
         (lambda x: 1 / (1 + np.exp(-x)), [-800], r"exp .* Use sigmoid"),
-        (lambda x: x.std(), [1, 1], r"sqrt at .*\(x\.var\(\) \+"),
+        (lambda x: x.var().sqrt(), [1, 1], r"sqrt at .*use norm or std"),
         (lambda x: (np.array([[1], [nan]]) @ x)[0], [1], r"matmul .* holds NaN"),
         (lambda x: 1 / x, [1, 0], r"not finite: divide .* inputs were 1 and 0"),
         (lambda x: x.log().relu().max(), [-1, 2], r"log .* gave nan at element \[0\]"),

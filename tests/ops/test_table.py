@@ -25,7 +25,7 @@ def test_op_against_a_plain_central_difference(name):
         inputs, params = call
         assume(op.kink is None or np.all(op.kink(*inputs, **params) != 0))
         rng = np.random.default_rng(0)
-        for i in [i for i, rule in enumerate(op.vjps) if rule]:
+        for i in [i for i in range(len(inputs)) if op.rule(i)]:
 
             def f(x, i=i):
                 return op(*inputs[:i], x, *inputs[i + 1 :], **params)

@@ -184,5 +184,5 @@ def test_the_example(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "study_tools.py"))
     printed = capsys.readouterr().out
     assert "h.grad = p.grad * (p * (1 - p))" in printed
-    assert "∂loss/∂w" in printed
+    assert "dloss/dw" in printed
     assert {path.name for path in tmp_path.iterdir()} == {"study_graph.png", "backward.html"}

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.blame import describe_site
 from ..core.graph import Flow
+from ..core.origin import describe_site, site_of
 from ..core.tensor import Tensor
 from ..ops import Op
 from ..ops.elementwise import where
@@ -39,7 +39,7 @@ def accuse(report: Report, node: Any, position: int | None, *notes: str) -> Repo
         diagnosis=(*report.diagnosis, *notes),
         op=node.op.name,
         argument=position,
-        site=describe_site(node.site),
+        site=describe_site(site_of(node.origin)),
     )
 
 
@@ -49,7 +49,7 @@ def rule_of(node: Any, position: int) -> str:
 
 def input_names(op: Op, count: int) -> list[str]:
     """What an op's rules call its inputs."""
-    rule = next(rule for rule in op.vjps or () if rule)
+    rule = next(rule for rule in [*(op.vjps or ()), op.backward] if rule)
     return argument_names(rule, count, skip=2)
 
 
@@ -68,7 +68,7 @@ def _towards(function: Recorded, report: Report) -> list[Flow]:
 def _some(flows: list[Flow]) -> Iterator[Flow]:
     visits: Counter[object] = Counter()
     for flow in flows:
-        key = flow.node.op, flow.position, flow.node.site
+        key = flow.node.op, flow.position, site_of(flow.node.origin)
         visits[key] += 1
         if visits[key] <= VISITS:
             yield flow

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graph import topological_order
+from ..core.engine import topological_order
 from ..core.tensor import Tensor
 from ..nn import Module
 from .culprit import accuse, explain, rule_of

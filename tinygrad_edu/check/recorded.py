@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..core import functions
-from ..core.coerce import freeze
-from ..core.graph import Flow, Node, apply_rule, topological_order
+from ..core.buffer import substitute, values_of
+from ..core.engine import Node, topological_order
+from ..core.graph import Flow, apply_rule, by_edge
+from ..core.modes import grad_mode
 from ..core.selection import selected_gradients
-from ..core.storage import grad_mode, values_of
 from ..core.tensor import Tensor
-from ..transforms import record_rule
+from ..transforms import record_rules
 from .judge import judge
 from .problem import Problem, nudged, numbers, random_upstream
 from .report import Report
@@ -88,16 +89,8 @@ class Recorded:
     @contextmanager
     def _at(self, point: list[Floats]) -> Iterator[None]:
         """Hand the arrays of `point` to the leaves. They get back their own, not copies of them."""
-        leaves = list(self.leaves.values())
-        saved = [(leaf.out, leaf._lent, leaf._grad) for leaf in leaves]
-        try:
-            for leaf, x in zip(leaves, point, strict=True):
-                leaf.out, leaf._lent, leaf._grad = freeze(x), None, None
-            with grad_mode(True):
-                yield
-        finally:
-            for leaf, state in zip(leaves, saved, strict=True):
-                leaf.out, leaf._lent, leaf._grad = state
+        with substitute(list(self.leaves.values()), point), grad_mode(True):
+            yield
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
@@ -110,15 +103,19 @@ def _pull(
     result: Tensor, upstream: Any, wrt: Sequence[Tensor], flows: list[Flow] | None = None
 ) -> list[Any]:
     """The gradients for `wrt`. If `upstream` is a Tensor, they come with a graph."""
-    rule = record_rule if isinstance(upstream, Tensor) else apply_rule
+    records = isinstance(upstream, Tensor)
     last: list[Any] = []
 
-    def pull(node: Node, position: int, grad: Any) -> Any:
-        last[:] = node, position, rule is record_rule
-        return rule(node, position, grad)
+    def pull(node: Any, position: int, grad: Any) -> Any:
+        last[:] = node, position, records
+        if records:
+            return record_rules(node, grad, {node.inputs[position]})[position]
+        return apply_rule(node, position, grad)
 
     try:
-        grads, _ = selected_gradients(topological_order(result), upstream, set(wrt), pull, flows)
+        grads, _ = selected_gradients(
+            topological_order(result), upstream, set(wrt), by_edge(pull), flows
+        )
     except Exception as error:
         raise RuleFailed(*last) from error
     return [grads[leaf] if leaf in grads else np.zeros(leaf.shape) for leaf in wrt]

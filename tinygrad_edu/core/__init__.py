@@ -1,11 +1,18 @@
 """The core, in reading order.
 
-graph.py      reverse mode itself: the node, the order and the chain rule
-tensor.py     how ops are recorded, and what backward() does around the pass
-selection.py  why an element that was not selected contributes nothing
-storage.py    how values can change without spoiling a graph
-functions.py  NumPy's signatures, and the composite functions
-methods.py    operators, methods and NumPy's names
+engine.py     reverse mode, whole: the node, recording an op, the order and the chain rule
+tensor.py     the class that users hold, and the safety checks that backward() makes
+methods.py    operators and methods, each of which leads to an op
+functions.py  NumPy's signatures for the ops, and the functions composed from them
 
-blame.py, coerce.py and spelling.py check inputs and word errors.
+The rest serves those four.
+
+buffer.py     lets values change without spoiling a graph that recorded them
+selection.py  makes an element that was not selected contribute nothing, after a NaN
+blame.py      finds the op that caused a NaN or an infinity
+modes.py      no_grad
+origin.py     tells where in the user's code a node was made
+graph.py      helpers for the tools that walk a graph
+coerce.py     turns what users pass into arrays
+hints.py      words errors, and knows PyTorch's spellings
 """

@@ -1,80 +1,43 @@
 """Say which op made a loss or a gradient non-finite, and what to do about it."""
 
-import linecache
-import os
-import sys
 from collections.abc import Collection, Sequence
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .graph import Flow, Node, unbroadcast
-from .selection import has_nan, reached, selected_gradients
+from ..ops.op import Array
+from .buffer import values_of
+from .engine import Node, backpropagate, unbroadcast
+from .graph import Flow, Pull
+from .hints import GradientError, describe
+from .origin import calls_of, describe_site, site_of
+from .selection import has_nan, masked, reached, selected_gradients
 
-_LIBRARIES = tuple(
-    os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), np.__file__)
-)
-
-_CURES = {
-    "log": "If this is the log of a sigmoid or a softmax, which round to exactly 0 or 1, give the "
-    "logits to nn.binary_cross_entropy_with_logits or nn.cross_entropy. Otherwise keep the input "
-    "above 0.",
-    "exp": "Use sigmoid, softplus, softmax or logsumexp, which do not overflow, or scale the input "
-    "down.",
-    "sqrt": "Keep the input above 0, as in sqrt(x + 1e-12), or drop the element with where. "
-    "std and norm end in sqrt too: write sqrt(x.var() + 1e-12).",
-    "mean": "The mean of no elements is NaN: skip an empty batch. Otherwise scale the inputs down.",
-    "power": "A base of 0 needs an exponent of at least 1, and a negative base a constant whole "
-    "one. Add a small number to the base, or drop the element with where.",
-    "divide": "Keep the divisor away from 0, or drop the element with where.",
-}
-_CURES["log1p"] = _CURES["log"].replace("above 0", "above -1")
 _ANY_CURE = "Scale the inputs down, lower the learning rate, or drop the element with where."
 _DATA_CURE = "Fill in or drop the values that are missing or infinite."
 
 
-class GradientError(RuntimeError):
-    """The gradient would be wrong or meaningless. Nothing has been changed."""
-
-
 class Culprit(NamedTuple):
+    """The node that caused a NaN or an infinity, and what to tell the user."""
+
     node: Node
     message: str
 
 
-def call_site() -> tuple[str, int]:
-    """The file and line of the nearest caller outside this package and NumPy."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
-
-
-def file_and_line(site: tuple[str, int]) -> str:
-    file = "cell" if "ipykernel_" in site[0] else os.path.basename(site[0])  # Jupyter's are numbers
-    return f"{file}:{site[1]}"
-
-
-def describe_site(site: tuple[str, int] | None) -> str:
-    if site is None:
-        return "an unknown line"
-    code = linecache.getline(*site).strip()
-    return file_and_line(site) + (f" ({code})" if code else "")
-
-
-def describe(node: Any) -> str:
-    """What the user calls a tensor: its name, its path in a module, or a variable holding it."""
-    if name := getattr(node, "label", None):
-        return f"`{name}`"
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if not frame.f_code.co_filename.startswith(_LIBRARIES):
-            for name, value in list(frame.f_locals.items()):
-                if value is node and name.isidentifier() and not name.startswith("_"):
-                    return f"`{name}`"
-        frame = frame.f_back
-    return f"the {'tensor' if isinstance(node, Node) else 'array'} of shape {np.shape(node)}"
+def gradients_after_nan(
+    grads: dict[Node, Array],
+    order: Sequence[Node],
+    seed: Array,
+    wanted: Collection[Node],
+    pull: Pull,
+) -> dict[Node, Array]:
+    """For a pass whose `grads` are not all finite: the gradients without NaN, or an error."""
+    if any(map(has_nan, grads.values())):
+        grads = backpropagate(order, seed, wanted, masked(order, pull))
+        if any(map(has_nan, grads.values())):
+            culprit = blame_gradient(order, values_of(seed), wanted)
+            raise GradientError(f"a gradient is NaN: {culprit.message}")
+    return grads
 
 
 def blame_value(root: Node) -> Culprit:
@@ -85,7 +48,7 @@ def blame_value(root: Node) -> Culprit:
         if position not in dict(node.parents):
             given = node.inputs[position]
             message = (
-                f"{node.op.name} at {describe_site(node.site)} was given "
+                f"{_op_and_line(node)} was given "
                 f"{_element(node.operands[position], bad)} of {describe(given)}, which needs no "
                 f"gradient. {_DATA_CURE}"
             )
@@ -96,7 +59,7 @@ def blame_value(root: Node) -> Culprit:
     return _accuse(node, f"gave {_element(node.out, bad)}", bad)
 
 
-def blame_gradient(order: Sequence[Node], seed: Any, wanted: Collection[Node]) -> Culprit:
+def blame_gradient(order: Sequence[Node], seed: Array, wanted: Collection[Node]) -> Culprit:
     """Follow a NaN gradient up to the rule that was given finite numbers and returned others."""
     flows: list[Flow] = []
     grads, _ = selected_gradients(order, seed, wanted, flows=flows)
@@ -113,14 +76,14 @@ def blame_gradient(order: Sequence[Node], seed: Any, wanted: Collection[Node]) -
     return _accuse(flow.node, f"sent back {_element(flow.local, bad)}", bad)
 
 
-def _source(node: Any, bad: Any) -> tuple[int, Any] | None:
+def _source(node: Any, bad: Array) -> tuple[int, Array] | None:
     """An input that was already non-finite where it feeds the bad elements, and where that is."""
     unexplained = None
     for position, operand in enumerate(node.operands):
         spoilt = ~np.isfinite(operand)
-        if position >= len(node.op.vjps) or node.op.vjps[position] is None or not spoilt.any():
+        if not spoilt.any() or node.op.rule(position) is None:
             continue
-        feeds = unbroadcast(reached(node, position, bad), spoilt.shape, node) > 0
+        feeds = unbroadcast(reached(node, bad, [position])[position], spoilt.shape, node) > 0
         if (feeds & spoilt).any():
             return position, feeds & spoilt
         # NaN loses every comparison, so relu and max pass it on without having selected it.
@@ -129,8 +92,8 @@ def _source(node: Any, bad: Any) -> tuple[int, Any] | None:
     return unexplained
 
 
-def _accuse(node: Any, deed: str, bad: Any) -> Culprit:
-    message = f"{node.op.name} at {describe_site(node.site)} {deed}"
+def _accuse(node: Any, deed: str, bad: Array) -> Culprit:
+    message = f"{_op_and_line(node)} {deed}"
     if node.op.elementwise and bad.shape == node.out.shape and bad.any():
         values = [f"{np.broadcast_to(x, bad.shape)[bad][0]:g}" for x in node.operands]
         message += f", where its input{' was' if len(values) == 1 else 's were'} "
@@ -138,9 +101,16 @@ def _accuse(node: Any, deed: str, bad: Any) -> Culprit:
     for x, operand in zip(node.inputs, node.operands, strict=True):
         if getattr(x, "op", None) is None and np.isnan(operand).any():
             return Culprit(node, f"{message}, because {describe(x)} holds NaN. {_DATA_CURE}")
-    return Culprit(node, f"{message}. {_CURES.get(node.op.name, _ANY_CURE)}")
+    return Culprit(node, f"{message}. {node.op.cure or _ANY_CURE}")
 
 
-def _element(values: Any, bad: Any) -> str:
+def _op_and_line(node: Any) -> str:
+    """The op, and the composite function that the user called to get it, if any."""
+    functions = [call.name for call in calls_of(node.origin) if call.path is None]
+    within = f", in {functions[0]}," if functions and functions[0] != node.op.name else ""
+    return f"{node.op.name}{within} at {describe_site(site_of(node.origin))}"
+
+
+def _element(values: Array, bad: Array) -> str:
     index = np.argwhere(bad)[0].tolist()
     return f"{np.asarray(values)[tuple(index)]:g}" + (f" at element {index}" if index else "")

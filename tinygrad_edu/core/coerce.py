@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.op import Op, Recorder
+from ..ops.op import Array, Op, Recorder
+from ..ops.structure import Scattered
 
 # Python numbers are left as they are, so that NumPy treats them as weak: float32 * 0.5 is float32.
 PYTHON_NUMBERS = (float, int, bool)
+# What may stand for an ndarray. A subclass may not: a mask or a matrix changes the maths.
+ARRAY_TYPES: Any = (np.generic, Recorder, Scattered)
 
 
-def snapshot(data: Any, dtype: Any = None) -> Any:
-    """A read-only copy of `data`, as real numbers. A tracer stands for one."""
+def snapshot(data: Array, dtype: Any = None) -> Array:
+    """A read-only copy of `data`, as real numbers. A symbol stands for one."""
     if isinstance(data, Recorder):
         return data.astype(dtype or data.dtype)  # type: ignore[attr-defined]
-    array: Any = np.array(data) if type(data) is np.ndarray else _convert(data)
+    array: Array = np.array(data) if type(data) is np.ndarray else _convert(data)
     if array.dtype.kind not in "fiub":
         array = _objects_to_floats(array)
     if dtype is not None:
@@ -24,34 +27,31 @@ def snapshot(data: Any, dtype: Any = None) -> Any:
     return freeze(array)
 
 
-def freeze(value: Any) -> Any:
+def freeze(value: Array) -> Array:
     """Make an array read-only, so that a stray write is an error and not a wrong gradient."""
     if type(value) is np.ndarray:
         value.setflags(False)  # type: ignore[call-arg]  # write=False, at a third of the cost
     return value
 
 
-def shape_of(grad: Any) -> Any:
-    """A gradient's shape, or None if it is no plain array: a mask or a matrix changes the maths."""
-    plain = type(grad) is np.ndarray or isinstance(grad, (np.generic, Recorder))
-    return grad.shape if plain else None
-
-
-def writable(values: Any, dtype: Any = None) -> Any:
+def writable(values: Array, dtype: Any = None) -> Array:
     """A copy that is the caller's own."""
     return snapshot(values, dtype) if isinstance(values, Recorder) else np.array(values, dtype)
 
 
 def real_dtype(dtype: Any) -> np.dtype[Any]:
+    """`dtype`, if a Tensor can hold it."""
     checked: np.dtype[Any] = np.dtype(dtype)
     if checked.kind not in "fiub":
         raise TypeError(f"a Tensor holds real numbers, not {checked}; use a float dtype")
     return checked
 
 
-def snapshot_params(op: Op, params: dict[str, Any]) -> dict[str, Any]:
-    """An op's keywords, safe from later changes."""
+def snapshot_params(op: Op, params: dict[str, Any]) -> None:
+    """Make an op's keywords safe from later changes."""
     for key, value in params.items():
+        if value is None or type(value) in (int, bool, tuple):
+            continue
         if isinstance(value, (np.ndarray, list, dict)):
             params[key] = copy.deepcopy(value)
         elif getattr(value, "requires_grad", False):
@@ -59,10 +59,21 @@ def snapshot_params(op: Op, params: dict[str, Any]) -> dict[str, Any]:
                 f"{op.name} got a Tensor as the keyword {key}=, where it would get no gradient; "
                 "give it by position to an op that has a rule for it, as tg.maximum(a, b) does"
             )
-    return params
 
 
-def _convert(data: Any) -> Any:
+def as_result(op: Op, out: object) -> Array:
+    """What a forward function returned, as a read-only array."""
+    if type(out) is np.ndarray or isinstance(out, np.generic):
+        return freeze(out)
+    if hasattr(out, "requires_grad"):
+        raise TypeError(
+            f"the forward function of {op.name} uses a Tensor that is not among its inputs, and "
+            "would get no gradient; pass it as an input"
+        )
+    return out if isinstance(out, Recorder) else snapshot(out)
+
+
+def _convert(data: Array) -> Array:
     if hasattr(data, "recordmask"):  # without importing numpy.ma, which is slow
         raise TypeError("a Tensor would ignore the mask of a masked array; use array.filled(value)")
     try:
@@ -71,7 +82,7 @@ def _convert(data: Any) -> Any:
         raise ValueError(f"a Tensor needs rows of equal length; pad them ({error})") from None
 
 
-def _objects_to_floats(array: Any) -> Any:
+def _objects_to_floats(array: Array) -> Array:
     """Such an array comes from a pandas frame that mixes floats with booleans."""
     for item in array.flat:
         if not isinstance(item, numbers.Real | np.bool_):

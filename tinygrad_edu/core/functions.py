@@ -1,247 +1,315 @@
 """NumPy's signatures for the ops, and the functions that are composed from them.
 
-Nothing here has a derivative of its own. Each works on arrays, Tensors and tracers alike.
+Nothing here has a derivative of its own. Each works on arrays, Tensors and symbols alike, and
+returns the kind that it was given.
 """
 
+# mypy: disable-error-code="no-any-return"
+
 import functools
+import inspect
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeVar, cast, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..ops import elementwise, products, reductions, structure
-from ..ops.op import Recorder, Shape
+from ..ops.op import Array, R, Recorder, Shape
 from ..ops.reductions import Axis
+from .buffer import unlink
 from .coerce import real_dtype
-from .spelling import unknown_keyword
+from .engine import Node
+from .hints import unknown_keyword
+from .origin import run_as
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+class Shaped(Protocol):
+    """An array, a Tensor or a symbol."""
+
+    @property
+    def shape(self) -> Shape: ...
+
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T", bound=Shaped)
+Lengths = SupportsIndex | Sequence[SupportsIndex]
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 def public(function: F) -> F:
     """List a function under its name, and explain any keyword that it does not take."""
-    code = function.__code__
+    code, name = inspect.unwrap(function).__code__, function.__name__
     keywords = frozenset(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
         if kwargs and not keywords.issuperset(kwargs):
-            raise unknown_keyword(function.__name__, kwargs.keys() - keywords)
+            raise unknown_keyword(name, kwargs.keys() - keywords)
         return function(*args, **kwargs)
 
-    FUNCTIONS[function.__name__] = checked
+    FUNCTIONS[name] = checked
     return cast(F, checked)
 
 
-def _array(x: Any) -> Any:
+def named(function: F) -> F:
+    """For a function of several ops: errors and the tools show those under its name."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return run_as(function.__name__, None, function, args, kwargs)
+
+    return cast(F, call)
+
+
+def composite(function: F) -> F:
+    """Both `public` and `named`."""
+    return public(named(function))
+
+
+def _array(x: object) -> Array:
     return x if isinstance(x, Recorder) else np.asarray(x)
 
 
-def _floats(x: Any) -> Any:
+def _floats(x: object) -> Array:
     """Differences of unsigned integers would wrap around."""
-    x = _array(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
+    array = _array(x)
+    return array if array.dtype.kind == "f" else array.astype(np.float64)
 
 
-def _unshared(x: Any) -> Any:
+def _unshared(x: Array) -> Array:
     """For a result that NumPy copies: a write to it must not reach its source."""
-    if not hasattr(x, "_view_of"):
+    if not isinstance(x, Node):
         return x.copy()
-    x._view_of = None
+    unlink(x)
     return x
 
 
-def _integers(values: Any) -> Shape:
+def _integers(values: Sequence[Any]) -> Shape:
     """Read both f(2, 3) and f((2, 3))."""
     if len(values) == 1 and np.ndim(values[0]) == 1:
         values = values[0]
     return tuple(map(operator.index, values))
 
 
-def _axes(x: Any, axis: Axis) -> Shape:
+def _axes(x: Array, axis: Axis) -> Shape:
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+
+
+def _refuse_array_as_axis(axis: Any, name: str) -> None:
+    """PyTorch's max(a, b) compares two tensors, and Tensor(0) would pass for an axis."""
+    if isinstance(axis, Node | float) or (type(axis) is np.ndarray and axis.ndim):
+        raise TypeError(
+            f"{name} takes an axis, not a second array; to compare two, write tg.{name}imum(a, b)"
+        )
 
 
 # Reductions
 
 
 @public
-def sum(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
+def sum(x: T, axis: Axis = None, *, keepdims: bool = False) -> T:
+    """The sum along `axis`, or of all the elements. Its derivative is 1 for each term."""
     return reductions.sum(_array(x), axis=axis, keepdims=keepdims)
 
 
 @public
-def mean(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
+def mean(x: T, axis: Axis = None, *, keepdims: bool = False) -> T:
+    """The mean along `axis`, or of all the elements. Its derivative is 1 / n for each of the n."""
     return reductions.mean(_array(x), axis=axis, keepdims=keepdims)
 
 
 @public
-def max(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
+def max(x: T, axis: Axis = None, *, keepdims: bool = False) -> T:
+    """The largest element along `axis`. Its derivative is 1 for that one, and ties share it."""
+    _refuse_array_as_axis(axis, "max")
     return reductions.max(_array(x), axis=axis, keepdims=keepdims)
 
 
 @public
-def min(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
+def min(x: T, axis: Axis = None, *, keepdims: bool = False) -> T:
+    """The smallest element along `axis`. Its derivative is 1 for that one, and ties share it."""
+    _refuse_array_as_axis(axis, "min")
     return reductions.min(_array(x), axis=axis, keepdims=keepdims)
 
 
 @public
-def logsumexp(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
+def logsumexp(x: T, axis: Axis = None, *, keepdims: bool = False) -> T:
+    """log(sum(exp(x))) along `axis`, without overflow. Its derivative is softmax(x)."""
     return reductions.logsumexp(_floats(x), axis=axis, keepdims=keepdims)
 
 
 @public
-def softmax(x: Any, axis: Axis = -1) -> Any:
+def softmax(x: T, axis: Axis = -1) -> T:
+    """p = exp(x) / sum(exp(x)) along `axis`. Its derivative sends p * (grad - sum(grad * p))."""
     return reductions.softmax(_floats(x), axis=axis)
 
 
 @public
-def log_softmax(x: Any, axis: Axis = -1) -> Any:
+def log_softmax(x: T, axis: Axis = -1) -> T:
+    """log(softmax(x)), without underflow. Its derivative sends grad - softmax(x) * sum(grad)."""
     return reductions.log_softmax(_floats(x), axis=axis)
 
 
-@public
-def var(x: Any, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
-    """The variance, divided by n - ddof."""
-    x = _array(x)
+def _deviations(x: Array, axis: Axis, ddof: int) -> tuple[Array, int]:
+    """x - mean, and the degrees of freedom."""
     n = math.prod(x.shape[i] for i in _axes(x, axis))
-    squares = elementwise.square(x - mean(x, axis, keepdims=True))
-    return sum(squares, axis, keepdims=keepdims) / (n - ddof if n > ddof else 0)
+    return x - mean(x, axis, keepdims=True), n - ddof if n > ddof else 0
+
+
+@composite
+def var(x: T, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> T:
+    """The variance, sum((x - mean)**2) / (n - ddof). Its derivative is 2(x - mean) / (n - ddof)."""
+    deviations, count = _deviations(_array(x), axis, ddof)
+    return sum(elementwise.square(deviations), axis, keepdims=keepdims) / count
+
+
+@composite
+def std(x: T, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> T:
+    """The root of `var`. Its derivative is (x - mean) / (std * (n - ddof)); 0 on constant data."""
+    deviations, count = _deviations(_array(x), axis, ddof)
+    return reductions.norm(deviations, axis=axis, keepdims=keepdims) / math.sqrt(count)
 
 
 @public
-def std(x: Any, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
-    return elementwise.sqrt(var(x, axis, ddof=ddof, keepdims=keepdims))
-
-
-@public
-def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
-    """The Euclidean length."""
+def norm(x: T, ord: float | str | None = None, axis: Axis = None, keepdims: bool = False) -> T:
+    """The Euclidean length. Its derivative is x / norm(x), and 0 at zeros."""
     if ord is not None and (ord != 2 or len(_axes(_array(x), axis)) != 1):
         raise ValueError("norm is the Euclidean length only; compose others, as in abs(x).sum()")
-    return elementwise.sqrt(sum(elementwise.square(_floats(x)), axis, keepdims=keepdims))
+    return reductions.norm(_floats(x), axis=axis, keepdims=keepdims)
 
 
-@public
-def prod(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
-    """A tree of multiplications. The usual rule, out / x, fails when an element is 0."""
-    x = _array(x)
-    axes = _axes(x, axis)
-    kept = [i for i in range(x.ndim) if i not in axes]
-    shape = [x.shape[i] for i in kept]
-    rows = reshape(transpose(x, [*axes, *kept]), [math.prod(x.shape[i] for i in axes), *shape])
+@composite
+def prod(x: T, axis: Axis = None, *, keepdims: bool = False) -> T:
+    """The product along `axis`. Its derivative for each factor is the product of the others."""
+    # A tree of multiplications, since the usual rule, out / x, fails when an element is 0.
+    array = _array(x)
+    axes = _axes(array, axis)
+    kept = [i for i in range(array.ndim) if i not in axes]
+    shape, count = [array.shape[i] for i in kept], math.prod(array.shape[i] for i in axes)
+    if not count:
+        return sum(array, axis, keepdims=keepdims) + 1
+    rows = reshape(transpose(array, [*axes, *kept]), [count, *shape])
     if rows.dtype.kind != "f":
         rows = astype(rows, np.int64)
-    while len(rows) != 1:
-        if len(rows) % 2 or not len(rows):
-            rows = concatenate([rows, np.ones((1, *shape), rows.dtype)])
-        if len(rows) > 1:
-            rows = rows[::2] * rows[1::2]
+    while len(rows) > 1:
+        pairs = rows[:-1:2] * rows[1::2]
+        rows = concatenate([pairs, rows[-1:]]) if len(rows) % 2 else pairs
     return _unshared(expand_dims(rows[0], axes) if keepdims else rows[0])
 
 
-# Shapes
+# Shapes. The derivative of each puts the gradient of an element where that element came from.
 
 
 @public
-def reshape(x: Any, *lengths: Any, shape: Any = None) -> Any:
+def reshape(x: T, *lengths: Lengths, shape: Lengths | None = None) -> T:
+    """The same elements in another shape, of which one length may be -1."""
     return structure.reshape(_array(x), shape=_integers(lengths if shape is None else [shape]))
 
 
 @public
-def flatten(x: Any, *start: Any) -> Any:
+def flatten(x: T, *start: int) -> T:
+    """A copy of the elements, along one axis."""
     if start:
         raise TypeError("flatten gives one axis; to keep the first, write x.reshape(len(x), -1)")
     return _unshared(ravel(x))
 
 
-def ravel(x: Any) -> Any:
+def ravel(x: T) -> T:
+    """The elements along one axis, as a view where that is possible."""
     return reshape(x, -1)
 
 
-@public
-def squeeze(x: Any, axis: Axis = None) -> Any:
-    # A stand-in that takes no memory lets NumPy work out the shape, and word the errors.
-    return reshape(x, np.broadcast_to(0, np.shape(x)).squeeze(axis).shape)
+def _shape_only(x: object) -> Array:
+    """A stand-in that takes no memory, to let NumPy work out a shape and word the errors."""
+    return np.broadcast_to(0, _array(x).shape)
 
 
 @public
-def expand_dims(x: Any, axis: int | Shape) -> Any:
-    return reshape(x, np.expand_dims(np.broadcast_to(0, np.shape(x)), axis).shape)
+def squeeze(x: T, axis: Axis = None) -> T:
+    """x without the given axes of length 1, or without all such."""
+    return reshape(x, _shape_only(x).squeeze(axis).shape)
 
 
 @public
-def transpose(x: Any, *order: Any, axes: Any = None) -> Any:
-    """Permute the axes; by default, reverse them."""
-    x = _array(x)
-    order = order if axes is None else (axes,)
-    if not order or order[0] is None:
-        return structure.transpose(x, axes=tuple(reversed(range(x.ndim))))
+def expand_dims(x: T, axis: int | Shape) -> T:
+    """x with a new axis of length 1 at each given position."""
+    return reshape(x, np.expand_dims(_shape_only(x), axis).shape)
+
+
+@public
+def transpose(x: T, *order: Lengths | None, axes: Lengths | None = None) -> T:
+    """x with all its axes in a new order; by default, reversed."""
+    array = _array(x)
+    given: Any = order if axes is None else (axes,)
+    if not given or given[0] is None:
+        return structure.transpose(array, axes=tuple(reversed(range(array.ndim))))
     # PyTorch's x.transpose(0, 1) swaps, and read as a permutation it would silently do nothing.
-    idle_pair = len(order) == 2 == x.ndim and normalize_axis_index(order[0], 2) == 0
-    if len(order := _integers(order)) != x.ndim or idle_pair:
+    idle_pair = len(given) == 2 == array.ndim and normalize_axis_index(given[0], 2) == 0
+    if len(given := _integers(given)) != array.ndim or idle_pair:
         raise ValueError(
-            f"transpose takes a new order for all {x.ndim} axes, not {order}; "
+            f"transpose takes a new order for all {array.ndim} axes, not {given}; "
             "to exchange two axes, use swapaxes"
         )
-    return structure.transpose(x, axes=normalize_axis_tuple(order, x.ndim))
+    return structure.transpose(array, axes=normalize_axis_tuple(given, array.ndim))
 
 
 @public
-def swapaxes(x: Any, axis1: int, axis2: int) -> Any:
-    x = _array(x)
-    order = list(range(x.ndim))
-    i, j = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
+def swapaxes(x: T, axis1: int, axis2: int) -> T:
+    """x with two axes exchanged."""
+    array = _array(x)
+    order = list(range(array.ndim))
+    i, j = normalize_axis_index(axis1, array.ndim), normalize_axis_index(axis2, array.ndim)
     order[i], order[j] = j, i
-    return structure.transpose(x, axes=tuple(order))
+    return structure.transpose(array, axes=tuple(order))
 
 
 @public
-def broadcast_to(x: Any, shape: int | Shape) -> Any:
-    shape = np.broadcast_to(np.broadcast_to(0, np.shape(x)), shape).shape
-    return structure.broadcast_to(_array(x), shape=shape)
+def broadcast_to(x: T, shape: int | Shape) -> T:
+    """x, repeated to fill `shape`. Its derivative sums the gradient over the repeats."""
+    return structure.broadcast_to(_array(x), shape=np.broadcast_to(_shape_only(x), shape).shape)
 
 
 @public
-def concatenate(arrays: Iterable[Any], axis: int | None = 0) -> Any:
-    parts = [flatten(x) if axis is None else _array(x) for x in arrays]
+def concatenate(arrays: Iterable[T], axis: int | None = 0) -> T:
+    """The arrays, joined along an axis that they have, or flattened if `axis` is None."""
+    parts = [ravel(_array(x)) if axis is None else _array(x) for x in arrays]
     if not parts:
         raise ValueError("need at least one array to concatenate")
-    return _join(parts, normalize_axis_index(axis or 0, parts[0].ndim))
+    return structure.concatenate(*parts, axis=normalize_axis_index(axis or 0, parts[0].ndim))
 
 
-def _join(parts: Sequence[Any], axis: int) -> Any:
-    """Join by halves, so that the op needs only two inputs and no element is copied often."""
-    if len(parts) == 1:
-        return parts[0].copy()
-    if len(parts) > 2:
-        halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-        parts = [half[0] if len(half) == 1 else _join(half, axis) for half in halves]
-    return structure.concatenate(*parts, axis=axis)
+@composite
+def stack(arrays: Iterable[T], axis: int = 0) -> T:
+    """Arrays of one shape, joined along a new axis."""
+    parts = [_array(x) for x in arrays]
+    if len({x.shape for x in parts}) != 1:
+        shapes = list(dict.fromkeys(x.shape for x in parts))
+        raise ValueError(f"stack needs at least one array, and all of one shape, not {shapes}")
+    shape = np.expand_dims(_shape_only(parts[0]), axis).shape
+    return concatenate([structure.reshape(x, shape=shape) for x in parts], axis)
 
 
-@public
-def stack(arrays: Iterable[Any], axis: int = 0) -> Any:
-    return concatenate([expand_dims(x, axis) for x in arrays], axis)
+@composite
+def vstack(arrays: Iterable[T]) -> T:
+    """The arrays, one below the other. A vector counts as a row."""
+    return concatenate([x if x.ndim > 1 else reshape(x, 1, -1) for x in map(_array, arrays)])
 
 
-@public
-def vstack(arrays: Iterable[Any]) -> Any:
-    return concatenate([x if np.ndim(x) > 1 else reshape(x, 1, -1) for x in arrays])
+@composite
+def hstack(arrays: Iterable[T]) -> T:
+    """The arrays, side by side."""
+    parts = [x if x.ndim else ravel(x) for x in map(_array, arrays)]
+    return concatenate(parts, 1 if parts and parts[0].ndim > 1 else 0)
 
 
-@public
-def hstack(arrays: Iterable[Any]) -> Any:
-    parts = [x if np.ndim(x) else flatten(x) for x in arrays]
-    return concatenate(parts, 1 if parts and np.ndim(parts[0]) > 1 else 0)
-
-
-def index(x: Any, key: Any) -> Any:
+def index(x: T, key: object) -> T:
     """x[key], for every kind of NumPy index."""
     parts: list[Any] = []
     arrays = []
@@ -257,36 +325,59 @@ def index(x: Any, key: Any) -> Any:
             array = _array(part)
             arrays.append(array if array.size or array is part else array.astype(np.intp))
             parts.append(structure.Slot.ARRAY)
-    return structure.gather(x, *arrays, key=tuple(parts))
+    return structure.gather(_array(x), *arrays, key=tuple(parts))
 
 
 # The rest
 
 
 @public
-def astype(x: Any, dtype: Any) -> Any:
-    dtype = real_dtype(dtype)
-    if dtype.kind != "f" and hasattr(x, "detach"):
-        x = x.detach()  # rounding has slope 0
-    return structure.astype(_array(x), dtype=dtype)
+def astype(x: T, dtype: "DTypeLike") -> T:
+    """A copy with another dtype. Its derivative is 1, but integers leave the graph."""
+    dtype, array = real_dtype(dtype), _array(x)
+    if dtype.kind != "f" and isinstance(array, Node):
+        array = cast(Any, array).detach()  # rounding has slope 0
+    return structure.astype(array, dtype=dtype)
 
 
 @public
-def clip(x: Any, min: Any = None, max: Any = None) -> Any:
-    x = _array(x)
-    if x.dtype.kind != "f":  # an infinite bound would turn integers into floats
-        x = x.copy() if min is None else elementwise.maximum(x, min)
-        return x if max is None else elementwise.minimum(x, max)
-    return elementwise.clip(x, -np.inf if min is None else min, np.inf if max is None else max)
+def clip(
+    x: T, min: object = None, max: object = None, *, a_min: object = None, a_max: object = None
+) -> T:
+    """x, kept between `min` and `max`. Its derivative is 1 for whichever of the three it gives."""
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise TypeError("clip takes min and max, or a_min and a_max, and not both")
+    low, high = a_min if min is None else min, a_max if max is None else max
+    array = _array(x)
+    if array.dtype.kind != "f":  # an infinite bound would turn integers into floats
+        array = array.copy() if low is None else elementwise.maximum(array, low)
+        return array if high is None else elementwise.minimum(array, high)
+    return elementwise.clip(
+        array, -np.inf if low is None else low, np.inf if high is None else high
+    )
 
 
+@overload
+def outer(a: R, b: object) -> R: ...
+@overload
+def outer(a: object, b: R) -> R: ...
+@overload
+def outer(a: object, b: object) -> Array: ...
+@composite
+def outer(a: object, b: object) -> Array:
+    """The matrix of a[i] * b[j]. Its derivative sends grad @ b to a, and a @ grad to b."""
+    return reshape(_array(a), -1, 1) * reshape(_array(b), -1)
+
+
+@overload
+def dot(a: R, b: object) -> R: ...
+@overload
+def dot(a: object, b: R) -> R: ...
+@overload
+def dot(a: object, b: object) -> Array: ...
 @public
-def outer(a: Any, b: Any) -> Any:
-    return reshape(a, -1, 1) * reshape(b, -1)
-
-
-@public
-def dot(a: Any, b: Any) -> Any:
+def dot(a: Array, b: Array) -> Array:
+    """a @ b, or a * b if one is a number. Its derivative is that of the same product."""
     if np.ndim(a) == 0 or np.ndim(b) == 0:
         return elementwise.multiply(a, b)
     if np.ndim(b) > 2:

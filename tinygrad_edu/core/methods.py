@@ -1,18 +1,26 @@
 """Operators, methods and NumPy's own names. Each is only another way to reach an op."""
 
+# mypy: disable-error-code="no-any-return"
+
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..ops import TABLE, elementwise, products, structure
-from ..ops.op import Op, Recorder, Shape
+from ..ops.op import Array, Recorder, Shape
 from ..ops.predicates import PREDICATES
 from . import functions
-from .spelling import METHODS, absent, unknown_keyword, unsupported
+from .hints import unknown_keyword, unsupported
 
-T = TypeVar("T", bound=Recorder)
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Operand: TypeAlias = "ArrayLike | Recorder"
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
 
 NUMPY_NAMES: dict[Any, Callable[..., Any]] = {
     **{op.forward: op for op in TABLE.values() if isinstance(op.forward, np.ufunc)},
@@ -30,64 +38,252 @@ NUMPY_NAMES: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _unary(op: Op) -> Callable[[T], T]:
-    return lambda self: self._apply(op, (self,), {})
-
-
-def _binary(op: Op) -> Callable[[T, Any], T]:
-    return lambda self, other: self._apply(op, (self, other), {})
-
-
-def _reflected(op: Op) -> Callable[[T, Any], T]:
-    return lambda self, other: self._apply(op, (other, self), {})
-
-
-def _predicate(function: Callable[..., Any]) -> Callable[..., Any]:
-    op = PREDICATES[function]
-
-    def method(self: Recorder, *args: Any, **params: Any) -> Any:
-        if "dim" in params or "keepdim" in params:
-            raise unknown_keyword(op.name, params.keys() & {"dim", "keepdim"})
-        return self._apply(op, (self, *args), params)
-
-    return method
-
-
 class ArrayMethods(Recorder):
-    """What makes a Tensor, or a tracer, feel like an array. `out` is the value it stands for."""
+    """What makes a Tensor, or a symbol, feel like an array. `out` is the value it stands for."""
 
     __slots__ = ()
     __pandas_priority__ = 5000  # so that `Series * Tensor` comes here
-    out: Any
+    out: Array
+
+    # Arithmetic. Python calls __rmul__ for `2 * x`, where the tensor is on the right.
+
+    def __add__(self, other: Operand) -> Self:
+        return self._apply(elementwise.add, (self, other), {})
+
+    def __radd__(self, other: Operand) -> Self:
+        return self._apply(elementwise.add, (other, self), {})
+
+    def __sub__(self, other: Operand) -> Self:
+        return self._apply(elementwise.subtract, (self, other), {})
+
+    def __rsub__(self, other: Operand) -> Self:
+        return self._apply(elementwise.subtract, (other, self), {})
+
+    def __mul__(self, other: Operand) -> Self:
+        return self._apply(elementwise.multiply, (self, other), {})
+
+    def __rmul__(self, other: Operand) -> Self:
+        return self._apply(elementwise.multiply, (other, self), {})
+
+    def __truediv__(self, other: Operand) -> Self:
+        return self._apply(elementwise.divide, (self, other), {})
+
+    def __rtruediv__(self, other: Operand) -> Self:
+        return self._apply(elementwise.divide, (other, self), {})
+
+    def __pow__(self, other: Operand) -> Self:
+        return self._apply(elementwise.power, (self, other), {})
+
+    def __rpow__(self, other: Operand) -> Self:
+        return self._apply(elementwise.power, (other, self), {})
+
+    def __matmul__(self, other: Operand) -> Self:
+        return self._apply(products.matmul, (self, other), {})
+
+    def __rmatmul__(self, other: Operand) -> Self:
+        return self._apply(products.matmul, (other, self), {})
+
+    def __neg__(self) -> Self:
+        return self._apply(elementwise.negative, (self,), {})
+
+    def __pos__(self) -> Self:
+        return self._apply(elementwise.positive, (self,), {})
+
+    def __abs__(self) -> Self:
+        return self._apply(elementwise.absolute, (self,), {})
+
+    # Functions of each element
+
+    def exp(self) -> Self:
+        """The exponential, e to the power x. Its derivative is exp(x)."""
+        return self._apply(elementwise.exp, (self,), {})
+
+    def log(self) -> Self:
+        """The natural logarithm. Its derivative is 1 / x."""
+        return self._apply(elementwise.log, (self,), {})
+
+    def log1p(self) -> Self:
+        """log(1 + x), accurate for a small x. Its derivative is 1 / (1 + x)."""
+        return self._apply(elementwise.log1p, (self,), {})
+
+    def sqrt(self) -> Self:
+        """The square root. Its derivative is 1 / (2 * sqrt(x))."""
+        return self._apply(elementwise.sqrt, (self,), {})
+
+    def square(self) -> Self:
+        """x**2. Its derivative is 2 * x."""
+        return self._apply(elementwise.square, (self,), {})
+
+    def sin(self) -> Self:
+        """The sine. Its derivative is cos(x)."""
+        return self._apply(elementwise.sin, (self,), {})
+
+    def cos(self) -> Self:
+        """The cosine. Its derivative is -sin(x)."""
+        return self._apply(elementwise.cos, (self,), {})
+
+    def tanh(self) -> Self:
+        """The hyperbolic tangent, between -1 and 1. Its derivative is 1 - tanh(x)**2."""
+        return self._apply(elementwise.tanh, (self,), {})
+
+    def sigmoid(self) -> Self:
+        """1 / (1 + exp(-x)), between 0 and 1. Its derivative is sigmoid(x) * (1 - sigmoid(x))."""
+        return self._apply(elementwise.sigmoid, (self,), {})
+
+    def softplus(self) -> Self:
+        """log(1 + exp(x)), without overflow. Its derivative is sigmoid(x)."""
+        return self._apply(elementwise.softplus, (self,), {})
+
+    def relu(self) -> Self:
+        """x where it is positive, and 0 elsewhere. Its derivative is 1 there, and 0 elsewhere."""
+        return self._apply(elementwise.relu, (self,), {})
+
+    def abs(self) -> Self:
+        """The absolute value. Its derivative is sign(x)."""
+        return self._apply(elementwise.absolute, (self,), {})
+
+    def maximum(self, other: Operand) -> Self:
+        """The larger of each pair of elements, which gets the gradient. A tie shares it."""
+        return self._apply(elementwise.maximum, (self, other), {})
+
+    def minimum(self, other: Operand) -> Self:
+        """The smaller of each pair of elements, which gets the gradient. A tie shares it."""
+        return self._apply(elementwise.minimum, (self, other), {})
+
+    # Functions of the whole array. These are defined in functions.py.
+
+    sum = functions.sum
+    mean = functions.mean
+    prod = functions.prod
+    max = functions.max
+    min = functions.min
+    var = functions.var
+    std = functions.std
+    logsumexp = functions.logsumexp
+    softmax = functions.softmax
+    log_softmax = functions.log_softmax
+    reshape = functions.reshape
+    flatten = functions.flatten
+    ravel = functions.ravel
+    squeeze = functions.squeeze
+    expand_dims = functions.expand_dims
+    transpose = functions.transpose
+    swapaxes = functions.swapaxes
+    broadcast_to = functions.broadcast_to
+    astype = functions.astype
+    clip = functions.clip
+    dot = functions.dot
+    outer = functions.outer
+    __getitem__ = functions.index
+
+    def matmul(self, other: Operand) -> Self:
+        """The matrix product, self @ other."""
+        return self @ other
+
+    @property
+    def T(self) -> Self:
+        """The axes in reverse order: the transpose of a matrix."""
+        return functions.transpose(self)
+
+    @property
+    def mT(self) -> Self:
+        """The last two axes exchanged: the transpose of each matrix in a batch."""
+        return functions.swapaxes(self, -1, -2)
+
+    def copy(self) -> Self:
+        """The same values and the same graph, in a tensor that shares no writes with this one."""
+        return structure.astype(self, dtype=self.dtype)
+
+    # What has no slope gives a plain NumPy result, outside the graph.
+
+    def __lt__(self, other: Operand) -> Mask:
+        return self._apply(PREDICATES[np.less], (self, other), {})
+
+    def __le__(self, other: Operand) -> Mask:
+        return self._apply(PREDICATES[np.less_equal], (self, other), {})
+
+    def __gt__(self, other: Operand) -> Mask:
+        return self._apply(PREDICATES[np.greater], (self, other), {})
+
+    def __ge__(self, other: Operand) -> Mask:
+        return self._apply(PREDICATES[np.greater_equal], (self, other), {})
+
+    def __eq__(self, other: object) -> Mask:  # type: ignore[override]
+        return self._apply(PREDICATES[np.equal], (self, other), {})
+
+    def __ne__(self, other: object) -> Mask:  # type: ignore[override]
+        return self._apply(PREDICATES[np.not_equal], (self, other), {})
+
+    def __and__(self, other: Operand) -> Mask:
+        return self._apply(PREDICATES[np.bitwise_and], (self, other), {})
+
+    def __or__(self, other: Operand) -> Mask:
+        return self._apply(PREDICATES[np.bitwise_or], (self, other), {})
+
+    def __invert__(self) -> Mask:
+        return self._apply(PREDICATES[np.invert], (self,), {})
+
+    __rand__, __ror__ = __and__, __or__
+    __hash__ = object.__hash__  # by identity, since == is elementwise
+
+    def _constant(self, function: Callable[..., Any], *args: Any, **params: Any) -> Array:
+        if "dim" in params or "keepdim" in params:
+            raise unknown_keyword(function.__name__, params.keys() & {"dim", "keepdim"})
+        return self._apply(PREDICATES[function], (self, *args), params)
+
+    def all(self, *args: int | Shape | None, **options: object) -> Mask:
+        """Whether every element is true, with the arguments of `np.all`."""
+        return self._constant(np.all, *args, **options)
+
+    def any(self, *args: int | Shape | None, **options: object) -> Mask:
+        """Whether some element is true, with the arguments of `np.any`."""
+        return self._constant(np.any, *args, **options)
+
+    def argmax(self, *args: int | Shape | None, **options: object) -> Indices:
+        """The position of the largest element, with the arguments of `np.argmax`."""
+        return self._constant(np.argmax, *args, **options)
+
+    def argmin(self, *args: int | Shape | None, **options: object) -> Indices:
+        """The position of the smallest element, with the arguments of `np.argmin`."""
+        return self._constant(np.argmin, *args, **options)
+
+    def argsort(self, *args: int | Shape | None, **options: object) -> Indices:
+        """The positions that would sort the elements, with the arguments of `np.argsort`."""
+        return self._constant(np.argsort, *args, **options)
+
+    def round(self, *args: int | Shape | None, **options: object) -> NDArray[Any]:
+        """The rounded values, with the arguments of `np.round`."""
+        return self._constant(np.round, *args, **options)
+
+    def sign(self) -> NDArray[Any]:
+        """-1, 0 or 1 for each element, as `np.sign` gives."""
+        return self._constant(np.sign)
+
+    def isnan(self) -> Mask:
+        """Which elements are NaN, as `np.isnan` gives."""
+        return self._constant(np.isnan)
+
+    # The rest of an array's manners
 
     @property
     def shape(self) -> Shape:
-        shape: Shape = self.out.shape
-        return shape
+        """The length of each axis."""
+        return self.out.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = self.out.dtype
-        return dtype
+        """The type of the elements."""
+        return self.out.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.out.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.out.shape)
-
-    @property
-    def T(self) -> Any:
-        return functions.transpose(self)
-
-    @property
-    def mT(self) -> Any:
-        return functions.swapaxes(self, -1, -2)
-
-    def copy(self) -> Any:
-        return structure.astype(self, dtype=self.dtype)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -97,7 +293,7 @@ class ArrayMethods(Recorder):
     def __iter__(self) -> Iterator[Self]:
         return (functions.index(self, i) for i in range(len(self)))
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: object) -> bool:
         return bool(np.any(self == value))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -111,45 +307,3 @@ class ArrayMethods(Recorder):
         if function not in NUMPY_NAMES:
             raise unsupported(f"{function.__module__.replace('numpy', 'np')}.{function.__name__}")
         return NUMPY_NAMES[function](*args, **kwargs)
-
-    __add__, __radd__ = _binary(elementwise.add), _reflected(elementwise.add)
-    __sub__, __rsub__ = _binary(elementwise.subtract), _reflected(elementwise.subtract)
-    __mul__, __rmul__ = _binary(elementwise.multiply), _reflected(elementwise.multiply)
-    __truediv__, __rtruediv__ = _binary(elementwise.divide), _reflected(elementwise.divide)
-    __pow__, __rpow__ = _binary(elementwise.power), _reflected(elementwise.power)
-    __matmul__, __rmatmul__ = _binary(products.matmul), _reflected(products.matmul)
-    __neg__, __pos__ = _unary(elementwise.negative), _unary(elementwise.positive)
-    __abs__ = abs = _unary(elementwise.absolute)
-    __getitem__ = functions.index
-
-    __lt__, __le__ = _predicate(np.less), _predicate(np.less_equal)
-    __gt__, __ge__ = _predicate(np.greater), _predicate(np.greater_equal)
-    __eq__, __ne__ = _predicate(np.equal), _predicate(np.not_equal)
-    __hash__ = object.__hash__  # by identity, since == is elementwise
-    __and__ = __rand__ = _predicate(np.bitwise_and)
-    __or__ = __ror__ = _predicate(np.bitwise_or)
-    __invert__ = _predicate(np.invert)
-    all, any = _predicate(np.all), _predicate(np.any)
-    argmax, argmin = _predicate(np.argmax), _predicate(np.argmin)
-    argsort = _predicate(np.argsort)
-    sign, isnan, round = _predicate(np.sign), _predicate(np.isnan), _predicate(np.round)
-
-    exp, log, log1p = _unary(elementwise.exp), _unary(elementwise.log), _unary(elementwise.log1p)
-    sqrt, square = _unary(elementwise.sqrt), _unary(elementwise.square)
-    sin, cos, tanh = _unary(elementwise.sin), _unary(elementwise.cos), _unary(elementwise.tanh)
-    sigmoid, softplus = _unary(elementwise.sigmoid), _unary(elementwise.softplus)
-    relu, matmul = _unary(elementwise.relu), _binary(products.matmul)
-    maximum, minimum = _binary(elementwise.maximum), _binary(elementwise.minimum)
-
-    sum, mean, prod = functions.sum, functions.mean, functions.prod
-    max, min, var, std = functions.max, functions.min, functions.var, functions.std
-    logsumexp, softmax, log_softmax = functions.logsumexp, functions.softmax, functions.log_softmax
-    reshape, flatten, ravel = functions.reshape, functions.flatten, functions.ravel
-    squeeze, expand_dims = functions.squeeze, functions.expand_dims
-    transpose, swapaxes = functions.transpose, functions.swapaxes
-    broadcast_to, astype = functions.broadcast_to, functions.astype
-    clip, dot, outer = functions.clip, functions.dot, functions.outer
-
-
-for _name, _ours in METHODS.items():
-    setattr(ArrayMethods, _name, absent(_name, _ours))

@@ -8,58 +8,70 @@ To tell the two apart, push NaN through the same rules: arithmetic passes it on,
 replaces it. This is done only after the ordinary pass has given NaN, so it is usually free.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..ops.elementwise import where
-from ..ops.predicates import all_finite
-from .graph import Flow, Node, Pull, apply_rule, backpropagate
+from ..ops.op import Array
+from ..ops.predicates import is_finite
+from .buffer import read_only
+from .engine import Node, apply_rules, backpropagate
+from .graph import Flow, Pull, log_flows
 
 
 @np.errstate(all="ignore")
-def reached(node: Any, position: int, marked: Any) -> Any:
-    """Which elements of an input feed the marked elements of the node's output."""
-    probe = np.where(marked, np.nan, 0.0)
-    if node.op.elementwise:
-        hit = np.isnan(apply_rule(node, position, probe))
-        return hit & marked if hit.shape == marked.shape else hit
-    # Here one element cannot be read off another, so keep 0 * inf from posing as the probe.
-    values = [np.nan_to_num(value) for value in (node.out, *node.operands)]
-    return np.isnan(node.op.vjps[position](probe, *values, **node.params))
+def reached(node: Any, marked: Array, positions: Collection[int]) -> dict[int, Array]:
+    """For the inputs at these positions, which elements feed the marked elements of the output."""
+    op, values = node.op, [node.out, *node.operands]
+    if not op.elementwise:
+        # Here one element cannot be read off another, so keep 0 * inf from posing as the probe.
+        values = [np.nan_to_num(value) for value in values]
+    arguments = np.where(marked, np.nan, 0.0), *values
+    together = None if op.vjps else op.backward(*arguments, **node.params)
+    hits = {}
+    for i in positions:
+        hit = np.isnan(together[i] if together else op.vjps[i](*arguments, **node.params))
+        hits[i] = hit & marked if op.elementwise and hit.shape == marked.shape else hit
+    return hits
 
 
 def masked(order: Sequence[Node], pull: Pull) -> Pull:
     """`pull`, with zero for every element that the last node of `order` did not select."""
-    selected = {}
+    selected: dict[Node, dict[int, Array]] = {}
 
-    def push_nan(node: Node, position: int, probe: Any) -> Any:
-        selected[node, position] = reached(node, position, np.isnan(probe))
-        return np.where(selected[node, position], np.nan, 0.0)
+    def push_nan(node: Node, probe: Array, needed: Container[Node]) -> dict[int, Array]:
+        positions = [position for position, parent in node.parents if parent in needed]
+        selected[node] = reached(node, np.isnan(probe), positions)
+        return {i: np.where(hit, np.nan, 0.0) for i, hit in selected[node].items()}
 
-    def masked_pull(node: Node, position: int, upstream: Any) -> Any:
-        local = pull(node, position, upstream)
-        # A real number always stands, even from a user's rule that swallows NaN.
-        return where(selected[node, position] | (local < 0) | (local > 0), local, 0)
+    def masked_pull(node: Node, upstream: Array, needed: Container[Node]) -> dict[int, Array]:
+        by_position, grads = pull(node, upstream, needed), {}
+        for position, hit in selected[node].items():
+            local = read_only(by_position[position])
+            # A real number always stands, even from a user's rule that swallows NaN.
+            grads[position] = where(hit | (local < 0) | (local > 0), local, 0)
+        return grads
 
     backpropagate(order, np.full(order[-1].out.shape, np.nan), (), push_nan)
     return masked_pull
 
 
-def has_nan(value: Any) -> bool:
-    return not all_finite(value) and bool(np.isnan(value).any())
+def has_nan(value: Array) -> bool:
+    """Whether any element is NaN."""
+    return not is_finite(value) and bool(np.isnan(value).any())
 
 
 def selected_gradients(
     order: Sequence[Node],
-    seed: Any,
+    seed: Array,
     wanted: Collection[Node],
-    pull: Pull = apply_rule,
+    pull: Pull = apply_rules,
     flows: list[Flow] | None = None,
 ) -> tuple[dict[Node, Any], bool]:
     """The gradients of `wanted`, and whether they are free of NaN. `flows` logs the final pass."""
-    watch = None if flows is None else flows.append
+    watch = None if flows is None else log_flows(flows)
     grads = backpropagate(order, seed, wanted, pull, watch)
     if not any(map(has_nan, grads.values())):
         return grads, True

@@ -1,25 +1,35 @@
-"""Tensor: an array that records the ops applied to it, so that `backward()` can retrace them."""
+"""Tensor: the array that users hold, and the safety checks around its backward pass."""
 
+import operator
+import threading
 import warnings
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..ops.op import Op, Recorder
-from ..ops.predicates import all_finite
-from ..ops.shortcuts import QUIET
-from ..ops.structure import VIEWS
-from .blame import GradientError, blame_gradient, blame_value, call_site, describe
-from .coerce import PYTHON_NUMBERS, freeze, snapshot, snapshot_params, writable
-from .graph import Node, Pull, apply_rule, topological_order
-from .selection import selected_gradients
-from .spelling import unknown_keyword
-from .storage import Storage, check_unchanged, recording, values_of
+from ..ops.op import Array
+from ..ops.predicates import is_finite
+from . import buffer
+from .blame import blame_value, gradients_after_nan
+from .buffer import refuse_if_changed, values_of
+from .coerce import snapshot, writable
+from .engine import Node, apply_rules, backpropagate, topological_order
+from .graph import Pull
+from .hints import GradientError, HintsAtPyTorchNames, describe, listed_names, unknown_keyword
+from .methods import ArrayMethods, Operand
+from .modes import grad_mode, recording
+from .origin import Site, site_of
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+_grad_lock = threading.RLock()  # threads may add to the same .grad
 
 
-class Tensor(Storage):
-    """An array that can be differentiated.
+class Tensor(Node, ArrayMethods, metaclass=HintsAtPyTorchNames):
+    """An array that can be differentiated. It holds a copy of `data`.
 
     >>> x = Tensor([1.0, 2.0], requires_grad=True)
     >>> (x * x).sum().backward()
@@ -27,51 +37,29 @@ class Tensor(Storage):
     array([2., 4.])
     """
 
-    __slots__ = ("__weakref__", "_grad", "_retains_grad", "frozen", "path")
+    __slots__ = ("__weakref__", "_name", "_path")
 
     def __init__(
-        self, data: Any, requires_grad: bool = False, dtype: Any = None, name: str | None = None
+        self,
+        data: Operand,
+        requires_grad: bool = False,
+        dtype: "DTypeLike | None" = None,
+        name: str | None = None,
     ) -> None:
         values = snapshot(data._leave_graph() if isinstance(data, Tensor) else data, dtype)
         if requires_grad and dtype is not None and values.dtype.kind != "f":
             raise TypeError(f"{values.dtype} cannot hold a gradient; use a float dtype")
-        self._start(values)
+        super().__init__(values)
         self.name = name
         self.requires_grad = requires_grad
 
-    def _start(self, *record: Any) -> "Tensor":
-        """Set up a new tensor, given the arguments of Node."""
-        Node.__init__(self, *record)
-        self._requires_grad = self.op is not None
-        self._lent = self._view_of = None
-        self._grad: Any = None
-        self._retains_grad = False
-        self.frozen = False  # it once required a gradient, so its module still counts it
-        self.path: str | None = None  # its place in a module
-        return self
+    # Gradients
 
-    def _apply(self, op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        """The forward pass: compute one op and, if an input needs a gradient, record it."""
-        if op.vjps is None:
-            return op(*map(values_of, inputs), **params)
-        operands, parents, compute = _unpack(op, inputs)
-        if params:
-            params = snapshot_params(op, params)
-        result = Tensor.__new__(Tensor)
-        if parents and recording.get():
-            # No warnings: backward() reports the infinities and NaNs that reach the loss.
-            out = _checked(op, QUIET.copy().run(compute, *operands, **params))
-            if out.dtype.kind != "f":  # as when a user's op rounds, but passes the gradient on
-                out = snapshot(out, parents[0][1].dtype)
-            result._start(out, op, inputs, operands, params, parents, call_site())
-        else:
-            result._start(_checked(op, compute(*operands, **params)))
-        if op in VIEWS and len(inputs) == 1 and result.out.shape:
-            result._view_of = self, op, params
-        return result
+    def backward(self, gradient: "Operand | None" = None, **unknown: object) -> None:
+        """Add the gradient of this tensor to the `.grad` of each leaf that requires one.
 
-    def backward(self, gradient: Any = None, **unknown: Any) -> None:
-        """Add the gradient of this tensor to the `.grad` of each leaf that requires one."""
+        If it has several elements, pass their upstream `gradient`. The graph remains.
+        """
         if unknown:
             raise unknown_keyword("backward", unknown)
         if not self._requires_grad:
@@ -79,18 +67,18 @@ class Tensor(Storage):
                 "this tensor has no graph. Create the weights with requires_grad=True, and compute "
                 "it from them outside no_grad(), without .data, .numpy(), .item() or .detach()."
             )
-        order: list[Any] = topological_order(self)
-        wanted = {t for t in order if t._retains_grad or (t.op is None and t._requires_grad)}
-        grads: dict[Any, Any] = gradients(order, seed_for(self, gradient), wanted)
-        for tensor, grad in grads.items():
-            if tensor._grad is not None:
-                grad = tensor._grad + grad
-            tensor._grad = writable(grad, tensor.out.dtype)
+        order = topological_order(self)
+        wanted = {node for node in order if node._keeps_grad and node._requires_grad}
+        grads = gradients(order, seed_for(self, gradient), wanted)
+        with _grad_lock:
+            for node, grad in grads.items():
+                total = grad if node._grad is None else node._grad + grad
+                node._grad = writable(total, node.out.dtype)
 
     @property
-    def grad(self) -> Any:
-        """The gradient that backward() has accumulated: an array, or None."""
-        if self._grad is None and self.op is not None and not self._retains_grad:
+    def grad(self) -> NDArray[Any] | Any:
+        """The gradient that backward() has accumulated: an array, or None before the first."""
+        if self._grad is None and self.op is not None and not self._keeps_grad:
             warnings.warn(
                 "only leaves keep their .grad; call .retain_grad() on this one before backward()",
                 stacklevel=2,
@@ -98,16 +86,18 @@ class Tensor(Storage):
         return self._grad
 
     @grad.setter
-    def grad(self, grad: Any) -> None:
-        if grad is not None and grad is not self._grad:
-            grad = snapshot(values_of(grad))
-            if grad.shape not in ((), self.shape):
-                raise ValueError(f".grad must have shape {self.shape}, not {grad.shape}")
-            grad = writable(np.broadcast_to(grad, self.shape), self.dtype)
-        self._grad = grad
+    def grad(self, grad: "Operand | None") -> None:
+        values = values_of(grad)
+        if values is not None and values is not self._grad:
+            values = snapshot(values)
+            if values.shape not in ((), self.shape):
+                raise ValueError(f".grad must have shape {self.shape}, not {values.shape}")
+            values = writable(np.broadcast_to(values, self.shape), self.dtype)
+        self._grad = values
 
     @property
     def requires_grad(self) -> bool:
+        """Whether gradients flow to this tensor. Set it to False to freeze a leaf."""
         return self._requires_grad
 
     @requires_grad.setter
@@ -117,31 +107,104 @@ class Tensor(Storage):
         if self.op is not None and not required:
             raise GradientError("only a leaf can stop requiring a gradient; use .detach()")
         if required and self.dtype.kind != "f":
-            self.out, self._lent, self._view_of = snapshot(values_of(self), np.float64), None, None
-        self.frozen = not required and (self.frozen or self._requires_grad)
+            buffer.rebind(self, snapshot(values_of(self), np.float64))
+        if required and self.op is None:
+            self._keeps_grad = True
         self._requires_grad = bool(required)
 
     @property
     def is_leaf(self) -> bool:
+        """Whether no recorded op made this tensor."""
         return self.op is None
 
     @property
-    def label(self) -> str | None:
-        return self.name or self.path
+    def frozen(self) -> bool:
+        """Whether it once required a gradient and now does not. Its module still counts it."""
+        return self._keeps_grad and not self._requires_grad
 
     def retain_grad(self) -> None:
         """Have backward() fill in `.grad` here too, although this is not a leaf."""
-        self._retains_grad = True
+        self._keeps_grad |= self._requires_grad
 
     def detach(self) -> "Tensor":
         """The same values, with no graph."""
-        return Tensor.__new__(Tensor)._start(self._snapshot())
+        return from_values(buffer.snapshots([self])[0])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self.op is not None:
-            raise TypeError("only a leaf can be pickled or copied; call .detach() first")
-        state = {"grad": self._grad, "frozen": self.frozen, "path": self.path}
-        return Tensor, (values_of(self), self._requires_grad, None, self.name), (None, state)
+    # Names
+
+    @property
+    def name(self) -> str | None:
+        """What error messages and the study tools call this tensor, if you have said."""
+        return getattr(self, "_name", None)
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._name = name
+
+    @property
+    def path(self) -> str | None:
+        """A parameter's place in its module, such as "0.weight"."""
+        return getattr(self, "_path", None)
+
+    @property
+    def label(self) -> str | None:
+        """Its name or, failing that, its path."""
+        return self.name or self.path
+
+    @property
+    def site(self) -> Site | None:
+        """The file and line of your code that computed this tensor."""
+        return site_of(self.origin)
+
+    # Reading the values
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy of the values."""
+        values: NDArray[Any] = writable(values_of(self))
+        return values
+
+    def item(self) -> float:
+        """The only element, as a Python number."""
+        number: float = values_of(self).item()
+        return number
+
+    def tolist(self) -> Any:
+        """The values, as nested lists of Python numbers."""
+        return values_of(self).tolist()
+
+    def _in_graph(self) -> bool:
+        return self._requires_grad and recording.get()
+
+    def _leave_graph(self) -> Array:
+        """NumPy and `math` convert without asking, which would cut the graph without a word."""
+        if self._in_graph():
+            raise TypeError(
+                "converting a Tensor that requires a gradient would cut its graph. For its values, "
+                "as in a plot, call .numpy(), .item() or .detach(). To keep the graph, write X @ w "
+                "for X.dot(w), tg.stack for a list or np.array, and np.exp for math.exp."
+            )
+        return values_of(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._leave_graph(), dtype)
+
+    def __float__(self) -> float:
+        return float(self._leave_graph().item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(self.item(), digits)
+
+    def __index__(self) -> int:
+        return operator.index(values_of(self))
+
+    def __bool__(self) -> bool:
+        return bool(values_of(self))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         parts = [np.array2string(np.asarray(values_of(self)), separator=", ", prefix="Tensor(")]
@@ -153,22 +216,151 @@ class Tensor(Storage):
             parts.append(f"name={self.name!r}")
         return f"Tensor({', '.join(parts)})"
 
+    def __dir__(self) -> list[str]:
+        return listed_names(super().__dir__())
+
+    # Changing the values
+
+    @property
+    def data(self) -> NDArray[Any]:
+        """The values, as an array that you may write to."""
+        lent = buffer.lend(self)
+        values: NDArray[Any] = self.out if lent is None else lent
+        return values
+
+    @data.setter
+    def data(self, values: Operand) -> None:
+        if values is buffer.lent_array(self) is not None:
+            return  # the end of `w.data -= step`, which has already been written
+        if self.op is not None:
+            raise GradientError(f"{describe(self)} is not a leaf; compute a new tensor instead")
+        refuse_to_cut(values, self)
+        array = snapshot(values_of(values), self.dtype if self.dtype.kind == "f" else None)
+        if array.shape != self.shape:
+            raise ValueError(f".data must keep shape {self.shape}, not {array.shape}")
+        if buffer.source_of(self) is not self and buffer.source_of(self)._keeps_grad:
+            self._writable()[...] = array  # a part of a parameter, as in `for row in w`
+        else:
+            buffer.rebind(self, array)
+
+    def _writable(self) -> Array:
+        if (lent := buffer.lend(self)) is None:
+            raise GradientError(
+                "this is a part of a tensor that has changed since; index that tensor again, or "
+                "take a .copy() to write to"
+            )
+        return lent
+
+    def _refuse_write_in_graph(self) -> None:
+        if self._in_graph():
+            raise GradientError(
+                f"{describe(self)} requires a gradient, so it cannot change in place while a graph "
+                "is recorded. Update weights under `with no_grad():`; to replace elements in a "
+                "graph, use tg.where(mask, new, x)."
+            )
+
+    def __setitem__(self, key: object, values: Operand) -> None:
+        if self.op is not None or (isinstance(values, Tensor) and values._in_graph()):
+            raise GradientError(
+                "assigning elements would cut the graph; build a new tensor with "
+                "tg.where(mask, new, x), tg.stack or tg.concatenate, or write to a leaf's .data"
+            )
+        self._refuse_write_in_graph()
+        self._writable()[key] = values_of(values)
+
+    def _update(self, operation: Callable[[Any, Any], Self], other: Operand) -> Self:
+        """`self += other` and its kin."""
+        if self.op is not None and recording.get():
+            return operation(self, other)  # `total += loss` is `total = total + loss`
+        # As in NumPy, one element of an array is a copy. One of a parameter is not, so that
+        # `for p in w: p -= step` works.
+        is_part = buffer.is_view(self) and (self.ndim > 0 or buffer.source_of(self)._keeps_grad)
+        if self.op is not None and not is_part:
+            with grad_mode(True):  # no_grad() must not take away the graph that it has
+                return operation(self, other.detach() if isinstance(other, Tensor) else other)
+        self._refuse_write_in_graph()
+        result = operation(self, other)
+        if result.shape == self.shape and np.can_cast(result.dtype, self.dtype, "same_kind"):
+            if is_part:
+                self[...] = result.out
+            else:
+                buffer.assign(self, result.out)
+        elif result.op is None:
+            raise ValueError(
+                f"an update in place cannot turn {self.dtype} of shape {self.shape} into "
+                f"{result.dtype} of shape {result.shape}; write x = x + y"
+            )
+        return self if result.op is None else result  # the name goes on with the graph, if any
+
+    def __iadd__(self, other: Operand) -> Self:
+        return self._update(operator.add, other)
+
+    def __isub__(self, other: Operand) -> Self:
+        return self._update(operator.sub, other)
+
+    def __imul__(self, other: Operand) -> Self:
+        return self._update(operator.mul, other)
+
+    def __itruediv__(self, other: Operand) -> Self:
+        return self._update(operator.truediv, other)
+
+    def __ipow__(self, other: Operand) -> Self:
+        return self._update(operator.pow, other)
+
+    def __imatmul__(self, other: Operand) -> Self:
+        return self._update(operator.matmul, other)
+
+    # Pickling. Stored files depend on this layout.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.op is not None:
+            raise TypeError(
+                "only a leaf can be pickled or copied; call .detach() first, or .numpy() to plot"
+            )
+        state = {"grad": self._grad, "frozen": self.frozen, "path": self.path}
+        return Tensor, (values_of(self), self._requires_grad, None, self.name), (None, state)
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        self.grad, self._path = state[1]["grad"], state[1]["path"]
+        self._keeps_grad |= state[1]["frozen"]
+
+
+Node.result_type = Tensor
+
+
+def from_values(values: Array) -> Tensor:
+    """A constant that holds `values` itself, which must be read-only, and not a copy."""
+    tensor = object.__new__(Tensor)
+    Node.__init__(tensor, values)
+    return tensor
+
+
+def refuse_to_cut(values: object, target: Tensor) -> None:
+    """Raise if copying `values` into `target` would lose another tensor's gradient."""
+    if isinstance(values, Tensor) and values._in_graph():
+        leaves = {node for node in topological_order(values) if node.op is None}
+        if leaves != {target}:  # `w.data = w - step` loses nothing
+            raise GradientError(
+                f"copying {describe(values)} into {describe(target)} would cut its graph. For the "
+                "values alone, use .detach() or no_grad(). To differentiate through it, compute "
+                "with that tensor itself, as in x @ w."
+            )
+
 
 def gradients(
-    order: Sequence[Node], seed: Any, wanted: Collection[Node], pull: Pull = apply_rule
-) -> dict[Node, Any]:
+    order: Sequence[Node], seed: Array, wanted: Collection[Node], pull: Pull = apply_rules
+) -> dict[Node, Array]:
     """The backward pass with its safety checks: the right gradients, or an error."""
-    check_unchanged(order)
-    if not all_finite(order[-1].out):
+    refuse_if_changed(order)
+    if not is_finite(order[-1].out):
         raise GradientError(f"the result is not finite: {blame_value(order[-1]).message}")
-    grads, sound = selected_gradients(order, seed, wanted, pull)
-    if not sound:
-        culprit = blame_gradient(order, values_of(seed), wanted)
-        raise GradientError(f"a gradient is NaN: {culprit.message}")
-    return grads
+    grads = backpropagate(order, seed, wanted, pull)
+    if all(map(is_finite, grads.values())):
+        return grads
+    return gradients_after_nan(grads, order, seed, wanted, pull)
 
 
-def seed_for(root: Tensor, gradient: Any) -> Any:
+def seed_for(root: Tensor, gradient: "Operand | None") -> Array:
     """The gradient that the backward pass starts from: for a loss, its own slope of 1."""
     out = root.out
     if gradient is None:
@@ -181,37 +373,6 @@ def seed_for(root: Tensor, gradient: Any) -> Any:
     seed = snapshot(values_of(gradient), out.dtype)
     if seed.shape != out.shape:
         raise ValueError(f"the upstream gradient must have shape {out.shape}, not {seed.shape}")
-    if not all_finite(seed):
+    if not is_finite(seed):
         raise GradientError("the upstream gradient is not finite; pass finite numbers")
     return seed
-
-
-def _unpack(op: Op, inputs: tuple[Any, ...]) -> tuple[list[Any], list[tuple[int, Any]], Any]:
-    """The inputs' values, the inputs that need a gradient, and what to call on those values."""
-    operands, parents, compute = [], [], op.forward
-    rules = op.vjps or ()
-    for position, x in enumerate(inputs):
-        if isinstance(x, Tensor):
-            value = x.out if x._lent is None else x._snapshot()
-            if x._requires_grad and position >= len(rules):
-                raise TypeError(f"{op.name} has no rule for input {position}; add one to vjps")
-            if x._requires_grad and rules[position]:
-                parents.append((position, x))
-        else:
-            value = x if isinstance(x, PYTHON_NUMBERS) else snapshot(x)
-        if type(value) is not np.ndarray and isinstance(value, Recorder):
-            compute = op  # a compiler's tracer wants to see the op too
-        operands.append(value)
-    return operands, parents, compute
-
-
-def _checked(op: Op, out: Any) -> Any:
-    """An op's result, made read-only."""
-    if type(out) is np.ndarray or isinstance(out, np.generic):
-        return freeze(out)
-    if isinstance(out, Tensor):
-        raise TypeError(
-            f"the forward function of {op.name} uses a Tensor that is not among its inputs, and "
-            "would get no gradient; pass it as an input"
-        )
-    return out if isinstance(out, Recorder) else snapshot(out)

@@ -6,10 +6,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core.blame import GradientError
+from ..core.buffer import assign, lent_array, rebind, values_of
 from ..core.coerce import freeze
-from ..core.storage import values_of
-from ..core.tensor import Tensor
+from ..core.engine import Node
+from ..core.hints import GradientError
+from ..core.tensor import Tensor, from_values
 from ..ops import Op
 from ..ops.structure import astype
 from ..symbolic import Expr, constant
@@ -35,12 +36,14 @@ _SEALED = Op("jit", np.positive, vjps=None), (), (), None, _NoGraph()
 
 
 def _sealed(values: Any) -> Tensor:
-    return Tensor.__new__(Tensor)._start(freeze(values), *_SEALED)
+    result = object.__new__(Tensor)
+    Node.__init__(result, freeze(values), *_SEALED)  # type: ignore[arg-type]
+    return result
 
 
 def _leaf(values: Any, requires_grad: bool = False, name: str | None = None) -> Tensor:
-    leaf = Tensor.__new__(Tensor)._start(freeze(values))
-    leaf._requires_grad, leaf.name = requires_grad, name
+    leaf = from_values(freeze(values))
+    leaf.requires_grad, leaf.name = requires_grad, name
     return leaf
 
 
@@ -79,9 +82,9 @@ class Effects:
         # The input arrays that it changes in place, and all the arrays that are there already.
         self.overwritten = [x for x, tracer in found.tracers.items() if tracer.expr is not x]
         self.existing = {
-            id(x._lent): f"{found.seen[id(x)].local}.data"
+            id(lent_array(x)): f"{found.seen[id(x)].local}.data"
             for x in found.tensors
-            if x._lent is not None and x not in rebound
+            if lent_array(x) is not None and x not in rebound
         } | {id(s.stand_in): s.local for s in found.seen.values() if type(s.value) is np.ndarray}
         self.can_loop = True
         self.labels: dict[int, str] = {}
@@ -119,11 +122,12 @@ class Effects:
             local = self.found.seen[id(x)].local
             if x in self.rebound:
                 self.written.append(x)
-                new = f"{self.found.refer(freeze, 'freeze')}({self.output(values_of(x))})"
-                self.commit.append(f"{local}.out, {local}._lent = {new}, None")
+                store = self.found.refer(rebind, "rebind")
+                self.commit.append(f"{store}({local}, {self.output(values_of(x))})")
             elif values_of(x) is not values and not _only_copies(values_of(x), values):
                 self.written.append(x)
-                self.commit.append(f"{local}._assign({self.output(values_of(x))})")
+                store = self.found.refer(assign, "assign")
+                self.commit.append(f"{store}({local}, {self.output(values_of(x))})")
             if x._grad is not grad:
                 self.commit.append(f"{local}._grad = {self.build(x._grad)}")
                 if x._grad is not None:

@@ -16,7 +16,7 @@ from .program import Program
 # Ops whose forward function is itself a few NumPy calls.
 COMPOSITES = (
     *(elementwise.sigmoid, elementwise.softplus, elementwise.logistic_loss),
-    *(elementwise.relu, elementwise.clip),
+    *(elementwise.relu, elementwise.clip, reductions.direction),
     *(reductions.mean, reductions.logsumexp, reductions.softmax, reductions.log_softmax),
 )
 

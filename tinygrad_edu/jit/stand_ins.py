@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core.storage import values_of
+from ..core.buffer import values_of
 from ..core.tensor import Tensor
 from ..symbolic import constant
 from ..symbolic.expr import opaque

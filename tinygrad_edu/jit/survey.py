@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from .. import nn, optim
-from ..core.storage import recording, values_of
+from ..core.buffer import values_of
+from ..core.modes import recording
 from ..core.tensor import Tensor
 from ..ops import TABLE, Op
 from ..optim import Optimizer
@@ -138,8 +139,10 @@ class Survey(Guards):
                     place.stand_in = self.visit(place.original, place.code, place.label, state)
 
     def members(self, value: Any, local: str, label: str) -> None:
+        if isinstance(value, Optimizer) and value.state:  # reading it separates what was joined
+            self.guard(f"{local}.state")
         for place in reach.of_instance(self, value, local, label, self.attributes):
-            self.follow([place], isinstance(value, Optimizer) and place.key in ("state", "_lr"))
+            self.follow([place], isinstance(value, Optimizer) and place.key in ("_state", "_lr"))
         if isinstance(value, Op):
             self.ops.append(value)
 
@@ -150,7 +153,7 @@ class Survey(Guards):
         if self.attributes & {"name", "label"}:
             self.guard_equal(x.label, f"{local}.label")
         label = x.label or label
-        values = f"({local}.out if {local}._lent is None else {local}._lent)"
+        values = f"{self.refer(values_of, 'values_of')}({local})"
         tracer = self.input(values_of(x), values, label, private=True)
         tracer.shared = True  # a graph may hold it
         grad = None

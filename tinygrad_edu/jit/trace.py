@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from ..core.storage import Storage
+from ..core.buffer import lent_array
 from ..core.tensor import Tensor
 from ..symbolic.expr import Untraceable, opaque
 from .effects import Effects, NeedsGraph
@@ -60,9 +60,9 @@ def _standing_in(found: Survey) -> Iterator[None]:
         for container, before, _ in found.containers:
             undo.callback(_refill, container, before)
         for x, (values, grad) in found.tensors.items():
-            for slot in "out", "_lent", "_view_of", "_grad", "_requires_grad", "frozen":
+            for slot in "out", "_buffer", "_grad", "_requires_grad", "_keeps_grad":
                 undo.callback(setattr, x, slot, getattr(x, slot))
-            x.out, x._lent, x._view_of, x._grad = values, None, None, grad
+            x.out, x._buffer, x._grad = values, None, grad
         yield
 
 
@@ -79,17 +79,17 @@ def _adapted_tensors() -> Iterator[set[Tensor]]:
     That assignment leaves the old array as it was, where an optimizer would write into it.
     """
     rebound: set[Tensor] = set()
-    data = vars(Storage)["data"]
+    data = vars(Tensor)["data"]
 
     def set_data(x: Tensor, values: Any) -> None:
-        if values is not x._lent:
+        if values is not lent_array(x):
             rebound.add(x)
         data.fset(x, values)
 
     with ExitStack() as undo:
         for name, override in ("data", data.setter(set_data)), ("__getitem__", index):
+            undo.callback(setattr, Tensor, name, getattr(Tensor, name))
             setattr(Tensor, name, override)
-            undo.callback(delattr, Tensor, name)
         yield rebound
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.buffer import is_view, lent_array
 from .effects import Effects
 from .guards import Guards
 from .program import Kernel, Program
@@ -37,15 +38,17 @@ def compiled_variant(found: Guards, program: Program, effects: Effects, kernel: 
         # If an input array is the .data of a tensor that the step writes, it changes mid-step.
         arrays, overlaps = ", ".join(found.exposed), found.refer(_overlaps, "overlaps")
         for x in effects.written:
-            lent = f"{found.seen[id(x)].local}._lent"
+            lent = f"{found.refer(lent_array, 'lent_array')}({found.seen[id(x)].local})"
             condition = f"{lent} is not None and {overlaps}({lent}, {arrays})"
             body.append(f"if {condition}: return {found.refer(PLAIN, 'PLAIN')}")
     written = set(effects.written)
     for x in found.tensors if written else ():
         # A write to a slice reaches its tensor, and a slice that is lent sees writes to that.
         local = found.seen[id(x)].local
-        condition = f"{local}._view_of" + (
-            "" if x in written else f" and {local}._lent is not None"
+        condition = f"{found.refer(is_view, 'is_view')}({local})" + (
+            ""
+            if x in written
+            else f" and {found.refer(lent_array, 'lent_array')}({local}) is not None"
         )
         body.append(f"if {condition}: return {found.refer(PLAIN, 'PLAIN')}")
     body.append(f"outputs = run({', '.join(found.inputs[x] for x in program.inputs)})")

@@ -10,7 +10,7 @@ TABLE: dict[str, Op] = {
     op.name: op
     for module in (elementwise, products, reductions, structure)
     for op in vars(module).values()
-    if isinstance(op, Op)
+    if isinstance(op, Op) and op.vjps is not None
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .op import Op
+from .op import Array, Op, Recorder
 
 _FUNCTIONS: list[Callable[..., Any]] = [
     *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
@@ -18,20 +18,23 @@ _FUNCTIONS: list[Callable[..., Any]] = [
 PREDICATES = {function: Op(function.__name__, function, vjps=None) for function in _FUNCTIONS}
 
 
-def _all_finite(x: Any) -> bool:
-    if isinstance(x, float):
-        return math.isfinite(x)
-    # If a sum is finite, so is each term. Only if it is not, look at them one by one.
-    few = type(x) is np.ndarray and x.size <= 8
-    total = sum(x.ravel().tolist()) if few else np.vdot(x, x)
+def is_finite(x: Array) -> bool:
+    """Whether every element is finite."""
+    if type(x) is np.ndarray:
+        # If a sum is finite, so is each term. Only if it is not, look at them one by one.
+        total = sum(x.ravel().tolist()) if x.size <= 8 else np.vdot(x, x)
+    elif isinstance(x, Recorder):
+        return bool(all_finite(x))
+    else:
+        total = x if isinstance(x, float) else np.vdot(x, x)
     return math.isfinite(total) or bool(np.isfinite(x).all())
 
 
-def _all_between(x: Any, low: float, high: float) -> bool:
+def _all_between(x: Array, low: float, high: float) -> bool:
     # argmin starts sooner than min, and it too stops at a NaN.
     return bool(x.size == 0 or (low <= x.item(x.argmin()) and x.item(x.argmax()) <= high))
 
 
 # The safety checks are ops too, so that a compiled step makes the same checks as a plain one.
-all_finite = Op("all_finite", _all_finite, vjps=None)
+all_finite: Op = Op("all_finite", is_finite, vjps=None)
 all_between = Op("all_between", _all_between, vjps=None)

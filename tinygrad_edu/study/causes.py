@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graph import Flow, apply_rule, unbroadcast
+from ..core.engine import unbroadcast
+from ..core.graph import Flow, apply_rule
 from ..ops import elementwise, products, reductions, structure
 from . import formulas
 from .paths import size

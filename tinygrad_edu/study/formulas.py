@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.blame import describe_site
-from ..core.graph import Flow, unbroadcast
+from ..core.engine import unbroadcast
+from ..core.graph import Flow
+from ..core.origin import describe_site
 from ..ops import structure
 from ..symbolic import Expr, Printer, Symbol, constant, ordered, variable
 from .record import Record
@@ -63,7 +64,7 @@ def rule(record: Record, flow: Flow) -> str:
         variable(name, node.out),
         *_inputs(record, node),
     )
-    vjp = node.op.vjps[flow.position]
+    vjp = node.op.rule(flow.position)
     try:
         local = vjp(*(x.value if x.is_constant else Symbol(x) for x in exprs), **node.params)
         formula = unbroadcast(local, flow.contribution.shape, node).expr

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graph import Node, topological_order
-from ..core.storage import values_of
+from ..core.buffer import values_of
+from ..core.engine import Node, topological_order
 from ..core.tensor import Tensor
 from ..ops import TABLE
 from ..ops.structure import gather, scatter_add

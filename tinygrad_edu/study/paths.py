@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.graph import Flow, apply_rule, unbroadcast
+from ..core.engine import unbroadcast
+from ..core.graph import Flow, apply_rule
 from .record import Record, Value
 
 KEPT = 4  # paths can number 2**depth, so only the largest few into each value are followed on

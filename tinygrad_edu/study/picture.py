@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from ..core.blame import GradientError
-from ..core.graph import topological_order
+from ..core.engine import topological_order
+from ..core.hints import GradientError
 from ..core.tensor import Tensor
 from . import markup
 from .names import callers_variables

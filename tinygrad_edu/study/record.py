@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core.blame import Culprit, blame_gradient, blame_value
-from ..core.graph import Flow, topological_order
+from ..core.engine import topological_order
+from ..core.graph import Flow
 from ..core.selection import has_nan, selected_gradients
 from ..core.tensor import Tensor, seed_for
 from .names import Names

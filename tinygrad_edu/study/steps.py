@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.blame import file_and_line
 from ..core.graph import Flow, apply_rule
+from ..core.origin import file_and_line
 from . import formulas
 from .record import Record, Value
 from .text import count, numbers, printable, shorten, table, term, wrap

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.blame import blame_gradient, describe
+from ..core.blame import blame_gradient
 from ..core.graph import Flow
+from ..core.hints import describe
 from ..core.tensor import Tensor
 from .causes import TINY, causes, fading, first_zeros
 from .paths import COUNTLESS, Path, flows_to, largest_trails

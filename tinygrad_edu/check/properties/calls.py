@@ -53,7 +53,7 @@ def extreme_calls(op: Op) -> Iterator[Call]:
             if value not in round_numbers(domain):
                 inputs = [round_numbers(other)[0] for other in domains]
                 inputs[position] = value
-                yield Call([np.array(x) for x in inputs], op.params)
+                yield Call([np.array(x) for x in inputs], dict(op.params))
 
 
 def domain_of(op: Op, position: int) -> Domain:

@@ -26,7 +26,7 @@ def check_op(
     right: arctan passed on 10 examples, to order 2
     """
     __tracebackhide__ = True
-    if not any(op.vjps or ()):
+    if not any(op.vjps or ()) and not op.backward:
         raise ValueError(f"{op.name} has no rule to check")
     passed: list[Call] = []
     skipped: list[Report] = []
@@ -92,7 +92,7 @@ def _check_call(op: Op, call: Call, order: int) -> Report:
 
 
 def _leaves(op: Op, call: Call, dtype: Any) -> list[Any]:
-    ruled = {i for i, rule in enumerate(op.vjps or ()) if rule}
+    ruled = {i for i in range(len(call.inputs)) if op.rule(i)}
     inputs = [x.astype(dtype) if x.dtype.kind == "f" else x for x in call.inputs]
     names = input_names(op, len(inputs))
     return [Tensor(x, True, name=names[i]) if i in ruled else x for i, x in enumerate(inputs)]
@@ -104,7 +104,7 @@ def _mutation(op: Op, call: Call) -> str | None:
     if not all(map(np.array_equal, inputs, call.inputs)):
         return f"the forward function of {op.name} writes to its input"
     given = [random_upstream(out.shape), out, *inputs]
-    for position, rule in enumerate(op.vjps or ()):
+    for position, rule in enumerate(map(op.rule, range(len(inputs)))):
         copies = [x.copy() for x in given]
         try:
             if rule:

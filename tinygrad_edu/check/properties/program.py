@@ -10,8 +10,8 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from ...core.graph import Node, topological_order
-from ...core.storage import grad_mode
+from ...core.engine import Node, topological_order
+from ...core.modes import grad_mode
 from ...core.tensor import Tensor
 from ...ops import NONZERO, REAL, TABLE, Domain, Op
 from ...ops.elementwise import power

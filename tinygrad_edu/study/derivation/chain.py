@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...core.graph import Node, backpropagate
+from ...core.engine import Node, backpropagate
+from ...core.graph import by_edge
 from ...core.selection import selected_gradients
 from ...ops.elementwise import divide, positive
 from ...ops.op import Op
@@ -55,7 +56,7 @@ def trace(path: Sequence[Node], seed: Any, forward: Forward, masked: bool) -> di
         value = forward.exprs[originals[node]]
         exprs = mark(node, upstream), value, *value.inputs
         arguments = [x.value if x.is_constant else Symbol(x) for x in exprs]
-        rule = node.op.vjps[position]
+        rule = node.op.rule(position)
         try:
             local = rule(*arguments, **node.params)
         except Exception:  # it works on arrays, so a user's rule needs real ones: keep it as a call
@@ -66,9 +67,9 @@ def trace(path: Sequence[Node], seed: Any, forward: Forward, masked: bool) -> di
 
     order, start = list(originals), Symbol(constant(seed))
     if masked:
-        result, _ = selected_gradients(order, start, {order[0]}, pull)
+        result, _ = selected_gradients(order, start, {order[0]}, by_edge(pull))
     else:
-        result = backpropagate(order, start, {order[0]}, pull)
+        result = backpropagate(order, start, {order[0]}, by_edge(pull))
     mark(order[0], result[order[0]])
     return gradients
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.graph import Node
+from ...core.engine import Node
 from ...ops.structure import Slot, gather, transpose
 from ...symbolic import Expr, ordered, variable
 from ..names import Names

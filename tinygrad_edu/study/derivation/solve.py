@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.blame import GradientError, blame_gradient, blame_value, describe
-from ...core.graph import Flow, Node, topological_order
+from ...core.blame import blame_gradient, blame_value
+from ...core.engine import Node, topological_order
+from ...core.graph import Flow
+from ...core.hints import GradientError, describe
 from ...core.selection import has_nan, selected_gradients
 from ...core.tensor import Tensor, seed_for
 from ...ops.elementwise import positive
