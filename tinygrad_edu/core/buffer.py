@@ -148,9 +148,12 @@ def unlink(x: Holder) -> None:
     x.out, x._buffer = snapshots([x])[0], None
 
 
-def is_private(x: Holder) -> bool:
-    """Whether `x` is neither lent nor a view, so that nothing else can see or change its values."""
-    return x._buffer is None
+def are_private(tensors: Sequence[Holder]) -> bool:
+    """Whether none of these is lent or a view, so that a write to one reaches no other array."""
+    for x in tensors:  # noqa: SIM110 (a generator would take twice as long)
+        if x._buffer is not None:
+            return False
+    return True
 
 
 def is_view(x: Holder) -> bool:

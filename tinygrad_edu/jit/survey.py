@@ -77,7 +77,7 @@ class Survey(Guards):
             missing = sorted(stored - vars(holder).keys())
             self.follow(Place.attribute(holder, name, local, label) for name in missing)
         self.shadow(vars(optim), "float")  # which `opt.lr = ...` calls
-        self.shadow(vars(nn), "np")  # from which a new layer draws its weights
+        self.shadow(vars(nn.layers), "np")  # from which a new layer draws its weights
         return function, args, kwargs
 
     def visit(self, value: Any, code: str, label: str, state: bool = False) -> Any:

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from .. import nested
-from ..core.tensor import Tensor
-from ..ops import Op
+from ..ops.op import Op, Recorder
 
-_CLOSED = (Tensor, Op, type, types.ModuleType)
+_CLOSED = (Recorder, Op, type, types.ModuleType)
 
 
 def is_record(value: object) -> bool:
@@ -43,8 +42,8 @@ def contents(value: Any) -> Mapping[Any, Any] | None:
     if (wrapped := getattr(value, "__dict__", {}).get("__wrapped__")) is not None:
         return {"function": wrapped}  # as jit(layer) is
     # A logger, a thread or the like leads to half of the program, and is nobody's layer.
-    home = type(value).__module__.partition(".")[0]
-    if home in sys.stdlib_module_names and home not in ("types", "argparse"):
+    home = value.__class__.__module__.partition(".")[0]
+    if home == "numpy" or (home in sys.stdlib_module_names and home not in ("types", "argparse")):
         return None
     slots = [
         name
