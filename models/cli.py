@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from . import course
 from .console import InputError
 from .tutorials import admissions, applicants, infection, overfitting
 
@@ -105,6 +106,10 @@ def make_parser() -> argparse.ArgumentParser:
     predict.set_defaults(command=predict_command)
     predict.add_argument("model", type=Path, help="a model.npz that fit wrote")
     predict.add_argument("file", type=Path, help="a CSV file with the model's columns")
+
+    lessons = commands.add_parser("course", help="write your own autograd, and have it marked")
+    lessons.set_defaults(command=course.run)
+    course.add_arguments(lessons)
 
     for command in run, fit:
         command.add_argument("--out", type=Path, default="out", metavar="DIR", help="default: out")

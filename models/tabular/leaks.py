@@ -9,7 +9,7 @@ from ..metrics import Array
 # The values cannot tell sparse, shuffled serial numbers from a quantity. Only this name can.
 CALLED_ID = re.compile(r"(?i:(\b|_)id)$|[a-z]I[dD]$")
 MIN_ROWS = 10
-MAX_GRID = 50  # so few evenly spaced numbers, such as ages 20, 22, 24..., are a quantity
+MAX_GRID = 50  # so few numbers on a grid, such as ages 20, 22, 24..., are a quantity
 
 
 def is_identifier(name: str, values: Array, y: Array) -> bool:
@@ -23,7 +23,8 @@ def is_identifier(name: str, values: Array, y: Array) -> bool:
         return True
     if rows < MIN_ROWS or repeats > rows / 10:
         return False
-    if rows <= MAX_GRID and gaps.min() == gaps.max() > 1:
+    step = gaps.min()
+    if rows <= MAX_GRID and step > 1 and not np.any(gaps % step):
         return False
 
     # Measurements that lie this close together would coincide about so many times.

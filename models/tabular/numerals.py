@@ -62,6 +62,8 @@ def plain_numbers(cells: Cells, decimal: str) -> Array | None:
 
 def any_numbers(cells: Cells, decimal: str) -> Array:
     """Each cell's value, allowing for thousands separators. NaN where it is not a number."""
+    if (is_wide := matches(cells, ".*[０-９].*")).any():  # as East Asian keyboards type digits
+        cells = pc.if_else(is_wide, pc.utf8_normalize(cells, "NFKC"), cells)
     cells = pc.if_else(matches(cells, NUMBER[decimal]), cells, "nan")
     cells = pc.replace_substring_regex(cells, THOUSANDS[decimal], "")
     cells = pc.replace_substring(pc.replace_substring(cells, ",", "."), "−", "-")

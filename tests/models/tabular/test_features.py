@@ -131,6 +131,11 @@ def test_quantities_are_kept_whatever_their_name_and_order(learn, name):
             assert isinstance(learn(cells, name)[0], Numeric)
 
 
+def test_a_short_grid_is_a_quantity_even_with_rows_held_out(learn):
+    ages = np.delete(np.arange(20, 80, 2), [3, 9, 10, 22])
+    assert isinstance(learn(ages, y=1 * (ages > 45))[0], Numeric)
+
+
 def test_numbers_that_rise_through_a_file_sorted_by_class_are_left_out(learn):
     cells = np.cumsum(np.random.default_rng(0).integers(1, 5_000, 40))
     assert learn(cells, y=np.arange(40) // 25)[0] == "identifier"

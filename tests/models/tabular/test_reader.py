@@ -35,6 +35,7 @@ SAME = {
     "R write.csv": each_line(lambda n, line: f'"{n or ""}",{line}'),
     "R write.table": each_line(lambda n, line: f'"{n}",{line}' if n else line),
     "NA": CLEAN.replace("\n,", "\nNA,"),
+    "full-width digits": CLEAN.replace("1.5", "１．５"),
     "question mark": CLEAN.replace("\n,", "\n?,"),
     "title": "Sales\n\n" + CLEAN,
     "title with commas": "Sales, north, east, and west\nSaved on Monday, 3 May\n" + CLEAN,
