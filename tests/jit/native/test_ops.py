@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import tinygrad_edu as tg
 from tinygrad_edu.core.functions import index
+from tinygrad_edu.jit.native import loader
+from tinygrad_edu.jit.native.vector_math import C_LIBRARY, FUNCTIONS
 from tinygrad_edu.jit.tracer import PYTHON_OPS
 from tinygrad_edu.ops import TABLE
 from tinygrad_edu.ops.predicates import all_between, all_finite
@@ -35,7 +38,6 @@ def test_every_elementwise_op_at_special_values(compiled, dtype):
         ]
 
     kernel = compiled(f, *grid)
-    assert "expect(" not in kernel.source
     with np.errstate(all="ignore"):
         for i, (got, want) in enumerate(zip(kernel.run(*grid), f(*grid), strict=True)):
             if want.dtype != bool:  # NumPy's own versions differ on (-inf) ** 0.5
@@ -44,6 +46,17 @@ def test_every_elementwise_op_at_special_values(compiled, dtype):
             np.testing.assert_allclose(
                 got, want, 8 * np.finfo(dtype).eps, 1e-320, strict=True, err_msg=str(i)
             )
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_common_ufuncs_stay_in_the_loops(agrees, dtype):
+    ufuncs = [
+        getattr(np, name, None) or getattr(special, name) for name in [*FUNCTIONS, *C_LIBRARY]
+    ]
+    ufuncs += [special.expit, np.fabs, np.isnan, np.less, np.logical_or, np.divide]
+    x = np.array([np.nan, -np.inf, -1, -0.3, 0, 0.6, 2.5], dtype)
+    tolerance = 8 * np.finfo(dtype).eps
+    agrees(lambda *xs: [f(*xs[: f.nin]) for f in ufuncs], x, x[::-1].copy(), tolerance=tolerance)
 
 
 def test_powers_at_the_ends_of_the_range(compiled):
@@ -87,9 +100,9 @@ def test_reductions_along_every_axis(agrees):
 
 def test_a_long_float32_sum_keeps_its_digits(compiled):
     x = np.full(4_000_000, 0.1, np.float32)
-    (total,) = compiled(lambda x: [x.sum()], x).run(x)
-    assert total.dtype == np.float32
-    assert total == pytest.approx(400_000, rel=1e-6)
+    total, squares = compiled(lambda x: [x.sum(), x @ x], x).run(x)
+    assert total.dtype == squares.dtype == np.float32
+    assert (total, squares) == pytest.approx((400_000, 40_000), rel=1e-6)
 
 
 def test_views_and_joins(agrees):
@@ -117,10 +130,14 @@ def test_a_square_array_meets_its_own_transpose(agrees):
     [
         [((7,), (7,)), ((7,), (7, 3)), ((3, 7), (7,)), ((5, 1), (1, 4)), ((2, 1, 3, 4), (5, 4, 2))],
         [((601, 11), (11, 3)), ((3, 601), (601, 2)), ((601, 21), (21,)), ((4,), (2, 4, 3))],
-        [((90, 70), (70, 66)), ((66, 70), (70, 90)), ((2, 70, 66), (66, 68))],  # these go to BLAS
+        [((23, 9), (9, 37)), ((2, 9, 17), (17, 33)), ((40, 2, 3), (40, 3, 2)), ((3, 5), (5, 530))],
+        [((290, 170), (170, 190)), ((2, 190, 170), (170, 290))],  # these go to BLAS
     ],
 )
-def test_matrix_products(agrees, shapes):
+@pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 32), (32, 16), (64, 32)])
+def test_matrix_products(agrees, monkeypatch, shapes, vector_bytes, registers):
+    monkeypatch.setattr(loader, "VECTOR_BYTES", vector_bytes)
+    monkeypatch.setattr(loader, "REGISTERS", registers)
     arrays = [normal(*shape) for pair in shapes for shape in pair]
     agrees(lambda *xs: [(a + 1) @ b for a, b in zip(xs[::2], xs[1::2], strict=True)], *arrays)
 

@@ -17,7 +17,7 @@ def three_eager_cores(monkeypatch):
     monkeypatch.setattr(threads, "WORK_PER_THREAD", 1)
 
 
-def test_each_kind_of_total_is_merged(agrees):
+def test_each_kind_of_total_is_merged(agrees, shared_passes):
     def f(x, w, labels):
         h = np.tanh(x @ w)
         centred = h - h.mean(0)  # which takes a second pass
@@ -28,24 +28,25 @@ def test_each_kind_of_total_is_merged(agrees):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1001, 3))
     x[-1, -1] = 10
-    kernel = agrees(f, x, rng.normal(size=(3, 150)), rng.integers(0, 4, 1001))
-    assert kernel.source.count("in_threads(") >= 2
+    agrees(f, x, rng.normal(size=(3, 150)), rng.integers(0, 4, 1001))
+    assert len(shared_passes) >= 4  # two passes, and two more threads in each
 
 
-def test_a_check_fails_in_any_thread(compiled):
+def test_a_check_fails_in_any_thread(compiled, shared_passes):
     x = np.ones(1001)
     kernel = compiled(lambda x: [x.sum()], x, checks=lambda x: [all_finite(1 / x)])
-    assert "[0, 256, 512, 1001]" in kernel.source
-    assert kernel.run(x) == (1001,)
+    assert kernel.run(x) == (1001,) and len(shared_passes) == 2
     for row in (0, 256, 1000):
         assert kernel.run(np.where(np.arange(1001) == row, 0, x)) is None
 
 
-@pytest.mark.parametrize(("rows", "shared"), [(20_000, False), (100_000, True)])
-def test_reading_a_long_table_is_work_worth_sharing(agrees, monkeypatch, rows, shared):
+@pytest.mark.parametrize(("rows", "shared"), [(20_000, False), (200_000, True)])
+def test_reading_a_long_table_is_work_worth_sharing(
+    agrees, monkeypatch, shared_passes, rows, shared
+):
     monkeypatch.setattr(threads, "WORK_PER_THREAD", WORK_PER_THREAD)
-    kernel = agrees(lambda x, w: [(x @ w).sum()], np.ones((rows, 11)), np.ones(11))
-    assert ("in_threads(" in kernel.source) == shared
+    agrees(lambda x, w: [(x @ w).sum()], np.ones((rows, 11)), np.ones(11))
+    assert bool(shared_passes) == shared
 
 
 def test_several_callers_at_once(compiled):

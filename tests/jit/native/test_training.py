@@ -1,7 +1,7 @@
 """Whole training steps: fusion, blocks of rows and the native loop, against the plain engine."""
 
 import gc
-import time
+import tracemalloc
 import weakref
 from itertools import pairwise
 
@@ -10,7 +10,8 @@ import pytest
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn, optim
-from tinygrad_edu.jit import jit
+from tinygrad_edu.jit import jit, native
+from tinygrad_edu.jit.native import kernel
 from tinygrad_edu.jit.tracer import PYTHON_OPS
 from tinygrad_edu.ops.predicates import all_finite
 
@@ -41,7 +42,7 @@ def problem(name):
             network([21, 1], None), nn.mse_loss, lambda p: optim.SGD(p, 0.1, 0.9, nesterov=True),
             normal(size=(777, 21)), normal(size=(777, 1)),
         ),
-        "float32 and BLAS": (
+        "float32": (
             network([70, 66, 3], tg.relu, np.float32), nn.cross_entropy, optim.AdamW,
             normal(size=(66, 70)).astype(np.float32), labels(0, 3, 66),
         ),
@@ -66,8 +67,8 @@ def trainer(name):
     return model, step, x, y
 
 
-@pytest.mark.parametrize("name", ["rows left over", "wide table", "float32 and BLAS", "embedding"])
-def test_training_follows_the_plain_engine(name):
+@pytest.mark.parametrize("name", ["rows left over", "wide table", "float32", "embedding"])
+def test_training_follows_the_plain_engine(numpy_results, name):
     (model, step, x, y), (twin, plain, _, _) = trainer(name), trainer(name)
     step = jit(step, backend="numba")
     losses = step.repeat(12, x, y).numpy()
@@ -77,16 +78,21 @@ def test_training_follows_the_plain_engine(name):
         for got, want in (p.numpy(), q.numpy()), (p.grad, q.grad):
             np.testing.assert_allclose(got, want, 0, tolerance * abs(want).max(), strict=True)
     assert step.plain_calls == 0
-    assert "expect(" not in step.source
-    assert ("np.matmul" in step.source) == ("BLAS" in name)
+    assert not numpy_results
 
 
-def test_both_passes_share_one_loop_over_the_rows():
+def test_a_step_makes_no_array_as_long_as_its_data():
     _, step, x, y = trainer("rows left over")
+    x, y = tg.Tensor(np.tile(x, (20, 1))), tg.Tensor(np.tile(y, (20, 1)))
     step = jit(step, backend="numba")
-    step(x, y)
-    assert step.source.count("for start in") == 1
-    assert "1001" not in step.source.split("for start in")[0]  # no array has all the rows
+    step.repeat(3, x, y)
+    tracemalloc.start()
+    try:
+        step(x, y)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < y.numpy().nbytes
 
 
 @pytest.mark.parametrize("own_op", [False, True])
@@ -99,8 +105,8 @@ def test_a_loop_stops_before_the_step_that_fails(compiled, own_op, n, done):
         return [a.sum(), grow(b), grow(a), PYTHON_OPS["add"](count, 1)]
 
     checks = lambda a, b, count: [all_finite(grow(a))]  # noqa: E731
-    kernel = compiled(f, a, b, 0, checks=checks, feedback=[(0, 1), (1, 2), (2, 3)])
-    steps, outputs, histories = kernel.loop(n, a, b, 10)
+    program = compiled(f, a, b, 0, checks=checks, feedback=[(0, 1), (1, 2), (2, 3)])
+    steps, outputs, histories = program.loop(n, a, b, 10)
     assert (steps, a.tolist(), b.tolist()) == (done, [1, 2], [3, 4])
     if not done:
         assert outputs is None
@@ -136,24 +142,19 @@ def test_a_loop_reads_constants_and_inputs_as_they_are_now():
     assert step.plain_calls == 0
 
 
-def test_a_huge_program_is_left_to_numpy(compiled):
-    def chain(x):
-        for _ in range(1500):
-            x = np.tanh(x) + 0.5
-        return [x]
-
-    start = time.process_time()
-    kernel = compiled(chain, np.float64(1))
-    assert time.process_time() - start < 3
-    assert kernel.run(np.float64(2)) == tuple(chain(np.float64(2)))
-    assert kernel.source.startswith("# Too long")
+def test_a_huge_program_is_left_to_numpy(compiled, monkeypatch):
+    monkeypatch.setattr(native, "MAX_OPS", 2)
+    monkeypatch.setattr(kernel, "native_kernel", None)
+    huge = compiled(lambda x: [np.tanh(x) * 2 + 1], np.float64(1))
+    assert huge.run(np.float64(2)) == (np.tanh(2) * 2 + 1,)
+    assert huge.source.startswith("# Too long")
 
 
 def test_names_that_the_loops_use_themselves():
-    def exp(exp, r, start, ok, float64, loops, σ, empty, range):
-        return np.exp(exp + r + start + ok + float64 + loops + σ + empty + range)
+    def exp(exp, r, start, ok, float64, loops, σ, empty, range, memory, vectors):
+        return np.exp(exp + r + start + ok + float64 + loops + σ + empty + range + memory + vectors)
 
-    arrays = [np.full(600, i / 9) for i in range(9)]
+    arrays = [np.full(600, i / 9) for i in range(11)]
     compiled = jit(exp, backend="numba")
     np.testing.assert_allclose(compiled(*arrays), exp(*arrays))
     assert compiled.plain_calls == 0

@@ -1,56 +1,32 @@
-"""The Numba back end: fuse a traced program into loops, and compile them to machine code.
+"""The native back end: fuse a traced program into loops, and compile them to machine code.
 
-In reading order: rewrite, statements, lower (with formulas, builder and indexing), fuse, memory,
-loops and driver make the source; build, machine (with intrinsics and elementary), linker and cache
-turn it into code that runs; repeat runs it many times, and threads on many cores.
+Chapter 12 of the guide explains it, and lists its files in reading order.
 """
 
 import functools
-
-import numpy as np
+import warnings
 
 from .. import emit
 from ..program import Kernel, Program
-from .build import build
-from .driver import Driver
-from .memory import stored_as
-from .repeat import can_loop, native_loop
-from .rewrite import in_simple_ops
 
-# Past either of these, compiling would take longer than anyone wants to wait.
-MAX_OPS, MAX_CHARACTERS = 2500, 120_000
+MAX_OPS = 8000  # beyond this, compiling would take longer than anyone wants to wait
 
 
 def compile_program(program: Program) -> Kernel:
+    """The program as machine code or, if that cannot be built or loaded, as NumPy."""
     if len(program.steps()) > MAX_OPS:
-        return _in_numpy(program)
-    driver = Driver(in_simple_ops(program))
-    loops = "".join(f"{function.source}\n\n\n" for function in driver.functions)
-    if len(loops) > MAX_CHARACTERS:
-        return _in_numpy(program)
-    signatures = [(f.name, tuple(map(stored_as, f.parameters))) for f in driver.functions]
-    functions = build(loops, tuple(signatures))
-    _keep_freed_memory(driver.allocated)
-    namespace = driver.printer.namespace | functions
-    exec(compile(driver.source, f"<jit {driver.name}>", "exec"), namespace)
-    run = namespace[driver.name]
-    if can_loop(program, driver):
-        return Kernel(loops + driver.source, run, native_loop(program, driver, *functions.values()))
+        kernel = emit.compile_program(program)
+        return kernel._replace(source=f"# Too long to compile, so NumPy runs it.\n{kernel.source}")
+    try:
+        from .kernel import native_kernel  # even importing llvmlite can fail
 
-    run = np.errstate(all="ignore")(run)  # where the plain engine would complain, a check fails
-    feedback = [(program.inputs.index(x), output) for x, output in program.feedback.items()]
-    loop = functools.partial(emit.python_loop, run, feedback, program.results)
-    return Kernel(loops + driver.source, run, lambda n, *inputs: loop(n, list(inputs)))
+        return native_kernel(program)
+    except Exception as error:
+        _warn_once(program.name, f"{type(error).__name__}: {error}")
+        return emit.compile_program(program)
 
 
-def _keep_freed_memory(size: int) -> None:
-    """Stop glibc from handing a step's arrays back to the system, only to fault them in again.
-
-    Once it has seen a block of up to 32 MiB freed, it keeps twice that much (see mallopt(3)).
-    """
-    np.empty(min(2 * size, 30 * 2**20), np.uint8)
-
-
-def _in_numpy(program: Program) -> Kernel:
-    kernel = emit.compile_program(program)
-    return kernel._replace(source=f"# Too long to compile, so NumPy runs it.\n{kernel.source}")
+@functools.cache  # a function is traced again for each new shape
+def _warn_once(name: str, cause: str) -> None:
+    message = f"jit runs `{name}` on NumPy, as native code could not be built or loaded ({cause})"
+    warnings.warn(message, stacklevel=1)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...ops.structure import Key, Slot
-from ...symbolic import Expr
-from .builder import Builder
+from .array_layout import Builder
 from .statements import BOOL, INT, Formula, View, compose
 
 
@@ -54,12 +53,3 @@ def filled(key: Key, part: slice) -> Key:
     """The key with `part` in each slot, and an ellipsis, so that it always gives a view."""
     ending = () if Ellipsis in key else (Ellipsis,)
     return (*[part if old is Slot.ARRAY else old for old in key], *ending)
-
-
-def picks_from_each_row(expr: Expr, shape: tuple[int, ...]) -> bool:
-    """Whether the index into an array of this shape is [np.arange(rows), columns]."""
-    if expr.params["key"] != (Slot.ARRAY, Slot.ARRAY) or len(shape) != 2:
-        return False
-    _, rows, columns = expr.inputs
-    in_order = rows.is_constant and np.array_equal(rows.value, np.arange(shape[0]))
-    return in_order and np.shape(columns.value) == shape[:1]

@@ -7,12 +7,13 @@ the same memory again. Most arrays shrink to one block of rows, or to a single n
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from .builder import OK
-from .fuse import Loop, Node, block_size, holds
-from .statements import BOOL, Buffer, Statement
+import numpy as np
 
-LINE = 16  # elements that fill one cache line, or two
-STACK_BYTES = 256 * 1024  # a small part of a thread's stack
+from .array_layout import OK
+from .fusion import BLOCK, Loop, Node, holds
+from .statements import Buffer, Statement
+
+LINE = 64  # bytes in a cache line
 
 
 class Storage(NamedTuple):
@@ -31,36 +32,59 @@ class Memory:
     ) -> None:
         self.storage: dict[Buffer, Storage] = {}
         self.variables = {OK}  # single numbers
-        self.stack: dict[Buffer, int] = {}  # small arrays, and their sizes
-        self.passed: dict[Buffer, int] = {}  # the rest, which the caller makes
-        self.totals: dict[Node, list[Statement]] = {}  # the reductions that start before a node
+        self.offsets: dict[Buffer, int] = {}  # where the other arrays start in one block of bytes
+        self.passed: list[Buffer] = []  # what the caller makes: that block, and the shared ones
+        self.totals: dict[Node, list[tuple[Buffer, str]]] = {}  # set before a node, and to what
 
         users: dict[Buffer, list[Statement]] = {}
         for statement in statements:
             for view in statement.views:
                 users.setdefault(view.buffer, []).append(statement)
         users.pop(OK, None)
-        room = STACK_BYTES
+        times = {
+            statement: time
+            for time, node in enumerate(tree)
+            for statement in (node.axes if isinstance(node, Loop) else [node])
+        }
+        lives = []
         for buffer, (first, *others) in users.items():
-            path = _path(tree, first)
-            storage = Storage(buffer.size, {}, [])
-            if buffer not in shared:
-                storage = _shrunk(first, others, path) or storage
-            self.storage[buffer] = storage
-            if buffer in shared or storage.size * buffer.dtype.itemsize > room:
-                self.passed[buffer] = storage.size
+            path = _path([tree[times[first]]], first)
+            storage = None if buffer in shared else _shrunk(first, others, path)
+            self.storage[buffer] = storage = storage or Storage(buffer.size, {}, [])
+            if buffer in shared:
+                self.passed.append(buffer)
             elif storage.size == 1:
                 self.variables.add(buffer)
             else:
-                self.stack[buffer] = storage.size
-                room -= storage.size * buffer.dtype.itemsize
+                used = [times[user] for user in users[buffer]]
+                lives.append((min(used), max(used), buffer))
             if first.reducer and first.target.buffer is buffer:
                 nodes: list[Node] = [*path, first]
-                self.totals.setdefault(nodes[len(storage.scope)], []).append(first)
+                starts = self.totals.setdefault(nodes[len(storage.scope)], [])
+                starts.append((buffer, first.reducer.start))
+        if lives:
+            size = self.pack(sorted(lives, key=lambda life: life[0]))
+            self.passed.append(Buffer("memory", np.dtype(np.uint8), (size + LINE,)))
 
+    def pack(self, lives: list[tuple[int, int, Buffer]]) -> int:
+        """Put each array in the first gap among those still in use. Returns the bytes needed.
 
-def stored_as(buffer: Buffer) -> str:
-    return "uint8" if buffer.dtype == BOOL else buffer.dtype.name
+        A life runs from the first outermost loop that uses the array to the last.
+        """
+        placed: list[tuple[int, int, int]] = []  # first byte, last byte + 1, end of life
+        needed = 0
+        for born, dies, buffer in lives:
+            size = self.storage[buffer].size * buffer.dtype.itemsize
+            size += -size % LINE
+            placed, at = sorted(block for block in placed if block[2] >= born), 0
+            for start, stop, _ in placed:
+                if start - at >= size:
+                    break
+                at = stop
+            self.offsets[buffer] = at
+            placed.append((at, at + size, dies))
+            needed = max(needed, at + size)
+        return needed
 
 
 def _path(body: list[Node], statement: Statement) -> list[Loop]:
@@ -80,12 +104,11 @@ def _shrunk(writer: Statement, readers: list[Statement], path: list[Loop]) -> St
     scope = [loop for loop in path if all(reader in loop.axes for reader in readers)]
     lengths = dict(target.dims)
     for loop in scope:
-        length, part, _ = loop.range
-        lengths[target.strides[loop.axes[writer]]] = block_size(length) if part == "blocks" else 1
+        lengths[target.strides[loop.axes[writer]]] = BLOCK if loop.range.kind == "blocks" else 1
     strides, size = {}, 1
     for stride, length in lengths.items():
-        if size > 2 * LINE:
-            size += -size % LINE  # so that each run starts a cache line
+        if size > LINE:
+            size += -size % (LINE // target.buffer.dtype.itemsize)  # each run starts a cache line
         strides[stride] = size
         size *= length
     return Storage(size, strides, scope)

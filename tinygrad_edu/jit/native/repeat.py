@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..program import Program
-from .build import build
-from .driver import Driver, kind_of
+from .python_source import Driver, kind_of
 from .statements import DType
 
 # There are two sets of outputs. Each step reads the state from one and writes to the other, so
 # nothing is copied, and a step that fails leaves the one before it whole.
 SOURCE = """
-def repeat(plan, tuples, sources, histories, sizes):
-    step, steps, results = plan[0], plan[1], plan[2]
+def repeat(plan: int64, tuples: int64, sources: int64, histories: int64, sizes: int64):
+    step = plan[0]
+    steps = plan[1]
+    results = plan[2]
     for i in range(steps):
         side = i & 1
-        if not call(step, tuples[side]):
+        if call(step, tuples[side]) == 0:
             return i
         for k in range(results):
             copy_bytes(histories[k] + i * sizes[k], sources[side * results + k], sizes[k])
@@ -44,9 +45,8 @@ def can_loop(program: Program, driver: Driver) -> bool:
     return fed and driver.all_native
 
 
-def native_loop(program: Program, driver: Driver, step: Any) -> Callable[..., Any]:
+def native_loop(program: Program, driver: Driver, repeat: Any, step: Any) -> Callable[..., Any]:
     """The kernel's `loop`. It must not refer to the program, which holds the traced arrays."""
-    repeat = build(SOURCE, (("repeat", ("int64",) * 5),))["repeat"]
     parameters, results = _parameters(program, driver), program.results
     outputs = [(buffer.shape, buffer.dtype) for buffer in driver.outputs if buffer]
     kinds = [type(expr.value) for expr in program.outputs]
@@ -77,14 +77,14 @@ def _parameters(program: Program, driver: Driver) -> list[Parameter]:
     outputs |= program.feedback
     return [
         Parameter(
-            size,
+            buffer.size,
             buffer.dtype,
             buffer.order,
             inputs.get(buffer.source),
             outputs.get(buffer.source or buffer),
             driver.printer.namespace.get(buffer.name),
         )
-        for buffer, size in driver.functions[0].parameters.items()
+        for buffer in driver.functions[0].parameters
     ]
 
 

@@ -17,6 +17,8 @@ from ...symbolic import Expr
 
 DType = np.dtype[Any]
 BOOL, INT, FLOAT32, FLOAT64 = map(np.dtype, (bool, np.int64, np.float32, np.float64))
+COMPUTED = (BOOL, INT, FLOAT32, FLOAT64)
+STORED = (*COMPUTED, *map(np.dtype, ("i1", "i2", "i4", "u1", "u2", "u4")))  # read, then widened
 
 
 @dataclass(eq=False)
@@ -117,7 +119,9 @@ class Formula(NamedTuple):
             return self
         if dtype == FLOAT64 and self.code.lstrip("-").isdigit():
             return self._replace(code=self.code + ".0", dtype=dtype)
-        return compose("{} != 0" if dtype == BOOL else f"{dtype.name}({{}})", [self], dtype)
+        if dtype == BOOL:
+            return compose(f"{{}} != {self.dtype}(0)", [self], dtype)
+        return compose(f"{dtype}({{}})", [self], dtype)
 
 
 def compose(code: str, operands: Sequence[Formula], dtype: DType) -> Formula:
@@ -142,7 +146,8 @@ class Statement:
     target: View
     formula: Formula
     reducer: Reducer | None = None
-    product_axis: int | None = None  # of a matrix product: the one that its arrays lie along
+    # A matrix product sums its formula over the last axis, and has its vectors along this one.
+    product_axis: int | None = None
 
     @property
     def reads(self) -> Iterator[View]:

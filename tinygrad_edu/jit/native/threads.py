@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .formulas import ELEMENTARY
-from .fuse import Loop, block_size, fuse
+from .element_code import math_calls
+from .fusion import BLOCK, Loop, fuse
 from .statements import Statement
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -32,7 +32,7 @@ def with_passes(statements: list[Statement]) -> Iterator[list[Statement] | Pass]
     """Cut out the passes that are worth sharing, and keep what lies between them."""
     between: set[Statement] = set()
     for node in fuse(statements):
-        bounds = _bounds(node) if isinstance(node, Loop) and node.range.part == "blocks" else []
+        bounds = _bounds(node) if isinstance(node, Loop) and node.range.kind == "blocks" else []
         if isinstance(node, Loop) and len(bounds) > 2:
             if between:
                 yield [statement for statement in statements if statement in between]
@@ -45,11 +45,11 @@ def with_passes(statements: list[Statement]) -> Iterator[list[Statement] | Pass]
 
 
 def _bounds(loop: Loop) -> list[int]:
-    rows, block = loop.range.length, block_size(loop.range.length)
+    rows = loop.range.length
     # Each thread has its own copy of a table that is added to by index, to clear and to merge.
     tables = sum(s.target.buffer.size for s in loop.axes if s.reducer and s.target.shift)
-    threads = max(1, min(CORES, rows // block, _work(loop) // (WORK_PER_THREAD + 20 * tables)))
-    return [rows // block * i // threads * block for i in range(threads)] + [rows]
+    threads = max(1, min(CORES, rows // BLOCK, _work(loop) // (WORK_PER_THREAD + 20 * tables)))
+    return [rows // BLOCK * i // threads * BLOCK for i in range(threads)] + [rows]
 
 
 def _work(loop: Loop) -> int:
@@ -58,9 +58,9 @@ def _work(loop: Loop) -> int:
     work = sum(size * buffer.dtype.itemsize // 2 for buffer, size in inputs.items())
     for statement in loop.axes:
         formula = statement.formula
-        elementary = sum(formula.code.count(f"{name}(") for name in ELEMENTARY)
+        calls = sum(math_calls(formula.code))
         is_copy = bool(formula.view and not statement.reducer)  # into another order, as a rule
-        work += math.prod(formula.shape) * (formula.ops + 20 * elementary + 6 * is_copy)
+        work += math.prod(formula.shape) * (formula.ops + 20 * calls + 6 * is_copy)
     return work
 
 

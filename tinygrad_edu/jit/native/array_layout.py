@@ -1,14 +1,15 @@
 """Write statements, and decide how the arrays between them lie in memory."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
 from ...ops.op import Shape
 from ...symbolic import Printer
-from .formulas import reducer
-from .fuse import WIDE, inner_axis, longest
+from . import loader
+from .element_code import reducer
+from .fusion import blocked_axis, longest
 from .statements import (
     BOOL,
     FLOAT32,
@@ -25,64 +26,43 @@ from .statements import (
 
 OK = Buffer("ok", BOOL, ())  # every check is added to this, with `and`
 LONG_SUM = 2**14  # float32 would lose digits over more terms than this
+WIDE = 16  # elements; a last axis of this length fills the vectors well enough
 
 
-def squeezed(shape: Shape) -> Shape:
-    return tuple(length for length in shape if length > 1)
-
-
-def widened(terms: Formula, shape: Shape) -> Formula:
-    """The terms of sums of this shape, in a type that can add them up."""
+def total_dtype(terms: Formula, shape: Shape) -> DType:
+    """A type in which the terms can be added up into sums of this shape."""
     long = math.prod(terms.shape) > LONG_SUM * math.prod(shape)
-    return terms.cast(FLOAT64) if long and terms.dtype == FLOAT32 else terms
+    return FLOAT64 if long and terms.dtype == FLOAT32 else terms.dtype
 
 
 class Builder:
-    def __init__(self, printer: Printer, weights: Collection[Shape]) -> None:
+    def __init__(self, printer: Printer) -> None:
         self.steps: list[Statement | Call] = []
         self.printer = printer
-        self.weights = weights  # the squeezed shapes of the arrays that are updated
-        self.updating: Shape | None = None  # that of the update being written, if one is
         self.repacked: dict[Any, tuple[Buffer, dict[int, int]]] = {}
 
-    def fastest(self, shape: Shape) -> int:
-        """The axis along which an array's elements had best lie side by side.
-
-        It is the longest, so as to fill the vectors: 360 rows of 8 hidden units lie as 8 runs of
-        360. But an update keeps the order of its weights, and a wide array is good as it is.
-        """
-        kept = squeezed(shape)
-        return -1 if not kept or kept == self.updating or kept[-1] >= WIDE else longest(shape)
-
     def new(self, hint: str, shape: Shape, dtype: DType, fastest: int | None = None) -> View:
+        """An array whose elements lie side by side along the axis `fastest`.
+
+        If the last axis is too short to fill the vectors, the default is the longest: 360 rows of
+        8 hidden units lie as 8 runs of 360.
+        """
         order = list(range(len(shape)))
-        if order:
-            order.append(order.pop(self.fastest(shape) if fastest is None else fastest))
+        if fastest is None and any(length > 1 for length in shape):
+            last = next(length for length in reversed(shape) if length > 1)
+            fastest = -1 if last >= WIDE else longest(shape)
+        if fastest is not None and order:
+            order.append(order.pop(fastest))
         buffer = Buffer(self.printer.identifier(hint), dtype, tuple(shape[i] for i in order))
         return View(buffer, shape, dense_strides(shape, order))
 
-    def is_flat(self, views: Sequence[View]) -> bool:
-        """Whether these are weights that all lie alike, so that one flat loop will do."""
-        alike = all(view.is_c_ordered or not (view.dims or view.shift) for view in views)
-        return alike and any(view.dims and squeezed(view.shape) in self.weights for view in views)
-
-    def write(self, statement: Statement) -> None:
-        if self.is_flat(statement.views):
-            flat = (math.prod(statement.target.shape),)
-            target, *views = [
-                replace(view, shape=flat, strides=(int(view.size > 1),)) for view in statement.views
-            ]
-            formula = statement.formula._replace(views=tuple(views), shape=flat)
-            statement = Statement(target, formula, statement.reducer)
-        self.steps.append(statement)
-
     def copy(self, formula: Formula, hint: str, fastest: int | None = None) -> View:
         target = self.new(hint, formula.shape, formula.dtype, fastest)
-        self.write(Statement(target, formula))
+        self.steps.append(Statement(target, formula))
         return target
 
     def store(self, formula: Formula, hint: str = "value") -> View:
-        return formula.view or self.copy(formula, hint, -1 if self.is_flat(formula.views) else None)
+        return formula.view or self.copy(formula, hint)
 
     def dense(self, formula: Formula) -> View:
         view = formula.view
@@ -97,7 +77,7 @@ class Builder:
     def require(self, condition: Formula) -> None:
         if condition.code != "True":
             ok = OK.whole().broadcast(condition.shape)
-            self.write(Statement(ok, condition.cast(BOOL), reducer("all", BOOL)))
+            self.steps.append(Statement(ok, condition.cast(BOOL), reducer("all", BOOL)))
 
     def broadcast(self, formula: Formula, shape: Shape) -> Formula:
         if formula.ops and math.prod(shape) > math.prod(formula.shape):
@@ -119,9 +99,12 @@ class Builder:
         shape = tuple(1 if axis in axes else n for axis, n in enumerate(terms.shape))
         if shape == terms.shape:
             return terms
-        dtype, terms = terms.dtype, widened(terms, shape) if name == "sum" else terms
+        dtype = terms.dtype
+        terms = terms.cast(total_dtype(terms, shape)) if name == "sum" else terms
         total = self.new(hint, shape, terms.dtype)
-        self.write(Statement(total.broadcast(terms.shape), terms, reducer(name, terms.dtype)))
+        self.steps.append(
+            Statement(total.broadcast(terms.shape), terms, reducer(name, terms.dtype))
+        )
         return Formula.of(total).cast(dtype)
 
     def matmul(self, a: Formula, b: Formula, shape: Shape) -> Formula:
@@ -133,25 +116,42 @@ class Builder:
         factors = [self.broadcast(a, space), self.broadcast(b, space)]
         if shared == 1:
             return compose("{} * {}", factors, a.dtype)
-        terms = widened(compose("product({}, {})", factors, a.dtype), shape)
-        wanted = self.new("dot", shape, terms.dtype)
-        # So much work is worth having all three arrays lie along the innermost loop.
-        axis = inner_axis(Statement(wanted.broadcast(space), terms))
+        terms = compose("product({}, {})", factors, a.dtype)
+        # Where the shared axis is cut into blocks, each block adds its part to the result.
+        in_parts = blocked_axis(space) == len(space) - 1
+        dtype = total_dtype(terms, shape) if in_parts else a.dtype
+        wanted = self.new("dot", shape, dtype)
+        axes = [axis for axis, length in enumerate(space) if length > 1]
+        axis = min(axes, key=lambda axis: self.cycles(terms, wanted, axis))
         terms = terms._replace(views=tuple(self.repack(view, axis) for view in terms.views))
-        total = wanted if wanted.strides[axis] <= 1 else self.new("dot", shape, terms.dtype, axis)
-        self.write(Statement(total.broadcast(space), terms, reducer("sum", terms.dtype), axis))
+        total = wanted if wanted.strides[axis] <= 1 else self.new("dot", shape, dtype, axis)
+        adds = reducer("sum", dtype) if in_parts else None
+        self.steps.append(Statement(total.broadcast(space), terms, adds, axis))
         if total is not wanted:
-            self.write(Statement(wanted, Formula.of(total)))
+            self.steps.append(Statement(wanted, Formula.of(total)))
         return Formula.of(wanted).cast(a.dtype)
+
+    def cycles(self, terms: Formula, result: View, axis: int) -> float:
+        """Roughly how long a matrix product takes with its vectors along this axis."""
+        space, lanes = terms.shape, loader.VECTOR_BYTES // terms.dtype.itemsize
+        multiplications = math.prod(space) // space[axis] * math.ceil(space[axis] / lanes)
+        strided = [view for view in (result, *terms.views) if view.strides[axis] not in (0, 1)]
+        copied = sum(view.size for view in strided if _copy_key(view, axis) not in self.repacked)
+        lane_sums = result.size if axis == len(space) - 1 else 0
+        return multiplications / 2 + copied + 6 * lane_sums
 
     def repack(self, view: View, axis: int) -> View:
         """The same elements, side by side along `axis`. x and x.T share one copy."""
         if view.strides[axis] in (0, 1):
             return view
-        key = view.buffer, view.offset, view.dims, view.strides[axis]
+        key = _copy_key(view, axis)
         if key not in self.repacked:
             shape = tuple(n if s else 1 for s, n in zip(view.strides, view.shape, strict=True))
             copy = self.copy(Formula.of(replace(view, shape=shape)), view.buffer.name + "_t", axis)
             self.repacked[key] = copy.buffer, dict(zip(view.strides, copy.strides, strict=True))
         buffer, strides = self.repacked[key]
         return View(buffer, view.shape, tuple(strides.get(stride, 0) for stride in view.strides))
+
+
+def _copy_key(view: View, axis: int) -> tuple[Any, ...]:
+    return view.buffer, view.offset, view.dims, view.strides[axis]

@@ -1,4 +1,4 @@
-"""Keep compiled code on disk, so that a second run does not even import Numba.
+"""Keep compiled code on disk, so that a second run need not compile it.
 
 The cache is only ever a short cut: whatever is wrong with it, the code is compiled afresh.
 """
@@ -6,14 +6,15 @@ The cache is only ever a short cut: whatever is wrong with it, the code is compi
 import contextlib
 import functools
 import hashlib
-import importlib.metadata
 import os
 import stat
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from .linker import DATA_OFFSET, ITEMS_OFFSET, processor
+import llvmlite
+
+from .loader import DATA_OFFSET, ITEMS_OFFSET, processor
 
 MAX_FILES = 1000
 SUFFIX = ".loops"
@@ -43,10 +44,9 @@ def cached(description: str, build: Callable[[], bytes]) -> bytes:
 @functools.cache
 def _toolchain() -> str:
     """All else that the code depends on: the compilers, this package among them, and the CPU."""
-    versions = [importlib.metadata.version(name) for name in ("numba", "llvmlite")]
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     digest = hashlib.sha256(b"".join(sources)).hexdigest()
-    return repr((versions, digest, processor(), ITEMS_OFFSET, DATA_OFFSET))
+    return repr((llvmlite.__version__, digest, processor(), ITEMS_OFFSET, DATA_OFFSET))
 
 
 def _sealed(key: str, code: bytes) -> bytes:

@@ -1,6 +1,8 @@
 """How each elementwise op and each reduction is written for one element, and in which types."""
 
 import operator
+import re
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,51 +11,28 @@ from ...core.coerce import PYTHON_NUMBERS
 from ...ops import structure
 from ...symbolic import Expr
 from ..tracer import PYTHON_OPS, item
-from .statements import BOOL, FLOAT32, FLOAT64, INT, DType, Formula, Reducer
+from .statements import BOOL, COMPUTED, FLOAT64, INT, STORED, DType, Formula, Reducer
+from .vector_math import C_LIBRARY, FUNCTIONS
 
-COMPUTED = (BOOL, INT, FLOAT32, FLOAT64)
-STORED = (*COMPUTED, *map(np.dtype, ("i1", "i2", "i4", "u1", "u2", "u4")))  # read, then widened
 EXACT = 2**53  # up to here a Python int fits an int64 and a float64 alike
-LIBM_LIMIT = 1000  # libm takes one element at a time, so NumPy is faster on more than this
+C_LIMIT = 1000  # elements; on more, NumPy's own vectors beat a call to the C library for each
 
-ELEMENTARY = ("exp", "log", "log1p", "tanh")  # written out in elementary.py
-BUILT_IN = ("sqrt", "sin", "cos", "floor", "ceil", "rint")  # to LLVM
-
-Codes = dict[Any, str]
-COMPARISONS: Codes = {
-    **{np.equal: "{} == {}", np.less: "{} < {}", np.less_equal: "{} <= {}"},
-    **{np.not_equal: "{} != {}", np.greater: "{} > {}", np.greater_equal: "{} >= {}"},
+# The code for each ufunc that is not a call by its own name.
+COMPARISONS = {
+    **{"equal": "{} == {}", "less": "{} < {}", "less_equal": "{} <= {}"},
+    **{"not_equal": "{} != {}", "greater": "{} > {}", "greater_equal": "{} >= {}"},
 }
-NUMBERS: Codes = {
-    **{np.positive: "+{}", np.negative: "-{}", np.absolute: "abs({})", np.sign: "sign({})"},
-    **{np.add: "{} + {}", np.subtract: "{} - {}", np.multiply: "{} * {}"},
-    **{np.maximum: "maximum({}, {})", np.minimum: "minimum({}, {})"},
+LOGIC = {"logical_and": "{} & {}", "logical_or": "{} | {}", "logical_not": "not {}"}
+BOOLEANS = {"bitwise_and": "{} & {}", "bitwise_or": "{} | {}", "invert": "not {}"}
+INTEGERS = {
+    **{"positive": "{}", "negative": "-{}", "absolute": "abs({})"},
+    **{"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}"},
+    **{"maximum": "maximum({}, {})", "minimum": "minimum({}, {})"},
 }
-FLOATS: Codes = {
-    **NUMBERS,
-    np.divide: "{} / {}",
-    np.power: "power({}, {})",
-    np.square: "whole_power({}, 2)",
-    np.isfinite: "abs({}) < inf",
-    np.isinf: "abs({}) == inf",
-    np.isnan: "not abs({}) <= inf",
-}
-FLOATS.update({getattr(np, name): name + "({})" for name in (*ELEMENTARY, *BUILT_IN)})
-INTEGERS: Codes = {
-    **{f: NUMBERS[f] for f in (np.positive, np.maximum, np.minimum)},
-    # NumPy's integers wrap around. To LLVM only unsigned ones do.
-    **{
-        f: f"int64({NUMBERS[f].replace('{}', 'uint64({})')})"
-        for f in (np.add, np.subtract, np.multiply)
-    },
-}
-LOGIC = {np.logical_and: "{} & {}", np.logical_or: "{} | {}", np.logical_not: "not {}"}
-BOOLEANS = {np.bitwise_and: "{} & {}", np.bitwise_or: "{} | {}", np.invert: "not {}"}
-BY_DTYPE: dict[DType, Codes] = {
-    FLOAT64: FLOATS,
-    FLOAT32: FLOATS,
-    INT: INTEGERS,
-    BOOL: BOOLEANS,
+FLOATS = {
+    **INTEGERS,
+    **{"divide": "{} / {}", "fabs": "abs({})", "expit": "reciprocal(exp(-{}) + ONE)"},
+    **{"isfinite": "abs({}) < INF", "isinf": "abs({}) == INF", "isnan": "not abs({}) <= INF"},
 }
 
 
@@ -105,41 +84,52 @@ def recipe(expr: Expr) -> Recipe | None:
         if dtype == INT and function not in (operator.add, operator.sub):
             return None  # it could overflow unseen
         function = getattr(np, expr.op.name)
-        if dtype == INT:
-            return Recipe(NUMBERS[function], [INT, INT])
     if not isinstance(function, np.ufunc) or function.nin != len(expr.inputs):
         return None
     return _ufunc(function, expr)
 
 
 def _ufunc(function: np.ufunc, expr: Expr) -> Recipe | None:
-    if function in LOGIC:
-        return Recipe(LOGIC[function], [BOOL] * function.nin)
-    if function not in (*COMPARISONS, *FLOATS, *BOOLEANS):
-        return None
+    name, homes = function.__name__, (np, sys.modules.get("scipy.special"))
+    if not any(getattr(home, name, None) is function for home in homes) or function.signature:
+        return None  # a user's ufunc may have any name
+    if name in LOGIC:
+        return Recipe(LOGIC[name], [BOOL] * function.nin)
     # Python's numbers are weak: they take the type of the array that they meet.
     given = [type(x.value) if type(x.value) in (int, float) else dtype_of(x) for x in expr.inputs]
     dtype = function.resolve_dtypes((*given, None))[0]
-    if function in COMPARISONS:
-        if all(dtype_of(x).kind != "f" for x in expr.inputs):
-            dtype = INT
-        return Recipe(COMPARISONS[function], [dtype] * 2) if dtype in COMPUTED else None
-    if function not in BY_DTYPE.get(dtype, ()):
+    if name in COMPARISONS and all(dtype_of(x).kind != "f" for x in expr.inputs):
+        dtype = INT
+    if dtype not in COMPUTED:
         return None
-    last = expr.inputs[-1]
-    if function is np.power and last.is_constant and np.ndim(last.value) == 0:
-        if last.value in range(-1, 9):
-            return Recipe(f"whole_power({{}}, {int(last.value)})", [dtype])
-        if last.value == -2:  # in the other order, the square could overflow
-            return Recipe("whole_power(whole_power({}, -1), 2)", [dtype])
-        if last.value == 0.5 and type(expr.value) is np.ndarray:  # as in NumPy: NaN at -inf
-            return Recipe("sqrt({})", [dtype])
-        if last.value in (0.5, -0.5):  # LLVM makes the inner power a square root
-            root = f"power({{}}, {dtype.name}(0.5))"
-            return Recipe(root if last.value > 0 else f"whole_power({root}, -1)", [dtype])
-    if function in (np.power, np.sin, np.cos) and np.size(expr.value) > LIBM_LIMIT:
+    if name == "power" and dtype.kind == "f" and (code := _constant_power(expr)):
+        return Recipe(code, [dtype])
+    code = (COMPARISONS | {"b": BOOLEANS, "i": INTEGERS, "f": FLOATS}[dtype.kind]).get(name)
+    callable_ = name in FUNCTIONS or (name in C_LIBRARY and np.size(expr.value) <= C_LIMIT)
+    if not code and dtype.kind == "f" and callable_:
+        code = f"{name}({', '.join(['{}'] * function.nin)})"
+    if not code:
         return None
-    return Recipe(BY_DTYPE[dtype][function], [dtype] * function.nin)
+    code = code.replace("INF", f"{dtype}(inf)").replace("ONE", f"{dtype}(1)")
+    return Recipe(code, [dtype] * function.nin)
+
+
+def _constant_power(expr: Expr) -> str | None:
+    n = expr.inputs[1].value
+    if not expr.inputs[1].is_constant or np.ndim(n):
+        return None
+    if n in range(-2, 9):
+        return f"whole_power({{}}, {int(n)})"
+    if n == 0.5:  # NumPy takes an array's square root, and leaves a number to C
+        return "sqrt({})" if type(expr.value) is np.ndarray else "half_power({})"
+    return "reciprocal(half_power({}))" if n == -0.5 else None
+
+
+def math_calls(code: str) -> tuple[int, int]:
+    """How many slow functions some code calls: of those in vector_math.py, and of C's."""
+    names = re.findall(r"(\w+)\(", code)
+    slow = ("exp", "expm1", "log", "log1p", "tanh", "erf")
+    return sum(name in slow for name in names), sum(name in C_LIBRARY for name in names)
 
 
 def python_agrees(expr: Expr) -> str | None:
@@ -147,7 +137,7 @@ def python_agrees(expr: Expr) -> str | None:
     if type(expr.value) is int:
         return f"abs(float64({{}})) < {float(EXACT)}"
     if expr.op in (PYTHON_OPS["divide"], PYTHON_OPS["power"]):
-        return "abs({}) < inf"
+        return "abs(float64({})) < inf"
     return None
 
 
@@ -162,6 +152,6 @@ def reducer(name: str, dtype: DType) -> Reducer | None:
     low, high = (-(2**63), 2**63 - 1) if dtype == INT else (-np.inf, np.inf)
     return {
         "sum": Reducer("add({}, {})", "0.0" if dtype == FLOAT64 else f"{dtype.name}(0)", np.add),
-        "max": Reducer("largest({}, {})", f"{dtype.name}({low})", np.maximum),
-        "min": Reducer("smallest({}, {})", f"{dtype.name}({high})", np.minimum),
+        "max": Reducer("maximum({}, {})", f"{dtype.name}({low})", np.maximum),
+        "min": Reducer("minimum({}, {})", f"{dtype.name}({high})", np.minimum),
     }.get(name)

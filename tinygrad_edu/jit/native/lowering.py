@@ -8,17 +8,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...ops import products, reductions, structure
-from ...ops.op import Shape
 from ...ops.predicates import PREDICATES
-from ...symbolic import Expr, Printer, constant
+from ...symbolic import Expr, Printer
 from ...symbolic.expr import opaque
 from ..program import Program
 from ..tracer import has_shape
-from . import formulas
-from .builder import Builder, squeezed
-from .formulas import COMPUTED, dtype_of, is_storable
-from .indexing import indexed, picks_from_each_row, position
-from .statements import BOOL, Buffer, Call, Formula, Statement, compose
+from . import element_code
+from .array_layout import Builder
+from .element_code import dtype_of, is_storable
+from .indexing import indexed
+from .statements import BOOL, COMPUTED, Buffer, Call, Formula, Statement, compose
 
 LONGEST_FORMULA = 10  # ops on one line
 
@@ -27,8 +26,7 @@ class Lowering:
     """`steps` is what to run. `outputs` has each output's buffer, or None if Python holds it."""
 
     def __init__(self, program: Program, printer: Printer) -> None:
-        updates = _updates(program)
-        self.builder = Builder(printer, set(updates.values()))
+        self.builder = Builder(printer)
         self.printer = printer
         self.steps = self.builder.steps
         self.values: dict[Expr, Formula] = {}
@@ -41,7 +39,6 @@ class Lowering:
         uses = Counter([*checks, *program.outputs, *(x for step in steps for x in step.inputs)])
         for expr in [*(check for check in checks if check.op is None), *steps]:
             if expr.op is not None:
-                self.builder.updating = updates.get(expr)
                 self.lower(expr, uses[expr])
             if expr in checks:
                 truth = expr if is_storable(expr) else self.call(Expr(True, TRUTH, (expr,)))
@@ -62,20 +59,20 @@ class Lowering:
             return
         formula = self.builder.reshape(formula, np.shape(expr.value))
         # A formula that is used once is written out where it is used, and needs no memory.
-        shared = uses > 1 or formulas.python_agrees(expr)
+        shared = uses > 1 or element_code.python_agrees(expr)
         if formula.ops > (0 if shared else LONGEST_FORMULA):
             formula = Formula.of(self.builder.store(formula, _ascii(expr.op.name)))
         self.define(expr, formula)
 
     def define(self, expr: Expr, formula: Formula) -> None:
         self.values[expr] = formula
-        if formula.views and (test := formulas.python_agrees(expr)):
+        if formula.views and (test := element_code.python_agrees(expr)):
             self.builder.require(compose(test, [formula], BOOL))
 
     def value(self, expr: Expr) -> Formula:
         """The formula for a value. One that Python holds gets a buffer when it is first read."""
         if expr not in self.values:
-            number = formulas.literal(expr.value) if expr.is_constant else None
+            number = element_code.literal(expr.value) if expr.is_constant else None
             self.define(expr, number or Formula.of(self.adopt(expr).whole()))
         return self.values[expr]
 
@@ -109,7 +106,7 @@ class Lowering:
     # The rules. Each returns a formula with the op's elements in order, or None to call NumPy.
 
     def elementwise(self, expr: Expr) -> Formula | None:
-        recipe = formulas.recipe(expr)
+        recipe = element_code.recipe(expr)
         if recipe is None:
             return None
         operands = []
@@ -122,7 +119,7 @@ class Lowering:
 
     def known(self, expr: Expr) -> Formula | None:
         """Ops whose results follow from shapes alone, which every call to NumPy checks anyway."""
-        return formulas.literal(expr.value)
+        return element_code.literal(expr.value)
 
     def broadcast(self, expr: Expr) -> Formula:
         return self.builder.broadcast(self.value(expr.inputs[0]), np.shape(expr.value))
@@ -142,7 +139,7 @@ class Lowering:
         for part in map(self.value, expr.inputs):
             place = structure.along(axis, slice(start, start + part.shape[axis]))
             target = indexed(self.builder, out, place, [])
-            self.builder.write(Statement(target, part.cast(dtype_of(expr))))
+            self.steps.append(Statement(target, part.cast(dtype_of(expr))))
             start += part.shape[axis]
         return Formula.of(out)
 
@@ -150,7 +147,7 @@ class Lowering:
         assert expr.op is not None
         name, dtype = expr.op.name, dtype_of(expr)
         plain = len(expr.inputs) == 1 and expr.params.keys() <= {"axis", "keepdims"}
-        if not plain or not formulas.reducer(name, dtype):
+        if not plain or not element_code.reducer(name, dtype):
             return None
         x, axis = self.value(expr.inputs[0]), expr.params.get("axis")
         ndim = len(x.shape)
@@ -176,8 +173,6 @@ class Lowering:
         if any(dtype_of(index).kind == "b" for index in expr.inputs[1:]):
             return None
         x, *indices = map(self.value, expr.inputs)
-        if x.dtype in COMPUTED and x.dtype.kind == "f" and picks_from_each_row(expr, x.shape):
-            return self.builder.reduce("sum", self.only_at(indices[1], x), [1], "picked")
         view = indexed(self.builder, self.builder.store(x), expr.params["key"], indices)
         return Formula.of(self.builder.copy(Formula.of(view), "picked") if indices else view)
 
@@ -186,22 +181,11 @@ class Lowering:
         if dtype.kind != "f" or any(dtype_of(index).kind == "b" for index in expr.inputs[1:]):
             return None
         values, *indices = map(self.value, expr.inputs)
-        if picks_from_each_row(expr, shape):
-            spread = builder.broadcast(builder.reshape(values, (shape[0], 1)), shape)
-            return self.only_at(indices[1], spread)
         out = builder.new("scattered", shape, dtype)
         target = indexed(builder, out, expr.params["key"], indices)
         values = builder.broadcast(values, target.shape)
-        builder.write(Statement(target, values, formulas.reducer("sum", dtype)))
+        self.steps.append(Statement(target, values, element_code.reducer("sum", dtype)))
         return Formula.of(out)
-
-    def only_at(self, columns: Formula, x: Formula) -> Formula:
-        """x at one column of each row, and 0 elsewhere. Unlike an index, a mask vectorises."""
-        rows, width = x.shape
-        chosen = self.builder.reshape(position(self.builder, columns, width), (rows, 1))
-        each = self.value(constant(np.arange(width)))
-        operands = [self.builder.broadcast(y, x.shape) for y in (chosen, each, x)]
-        return compose(f"where({{}} == {{}}, {{}}, {x.dtype.name}(0))", operands, x.dtype)
 
 
 TRUTH = opaque(bool)
@@ -222,23 +206,9 @@ RULES: dict[Any, Callable[[Lowering, Expr], Formula | None]] = {
 
 
 def _suits_blas(*lengths: int) -> bool:
-    """BLAS wins if even the smallest matrix outgrows the fastest cache, or by using every core."""
+    """BLAS wins on large matrices, since it copies them into a better order and uses every core."""
     least, middle, most = sorted(lengths)
-    smallest = least * middle
-    return least >= 4 and (smallest > 64 * 64 or (smallest >= 32 * 32 and smallest * most > 2**24))
-
-
-def _updates(program: Program) -> dict[Expr, Shape]:
-    """The outputs that have an input's shape, as weights do, and the elementwise work on them."""
-    shapes = {squeezed(np.shape(x.value)) for x in program.inputs}
-    updates = {
-        x: shape for x in program.outputs if (shape := squeezed(np.shape(x.value))) in shapes
-    }
-    for expr in reversed(program.steps()):
-        if expr in updates and expr.op and expr.op.elementwise:
-            shape = updates[expr]
-            updates |= {x: shape for x in expr.inputs if squeezed(np.shape(x.value)) == shape}
-    return updates
+    return least * middle >= 64 * 64 and least * middle * most > 2**23
 
 
 def _ascii(name: str | None) -> str:

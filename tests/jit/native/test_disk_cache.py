@@ -6,14 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tinygrad_edu.jit.native import cache
-from tinygrad_edu.jit.native.build import build
+from tinygrad_edu.jit.native import disk_cache, kernel
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
 
 def fetch(description, code):
-    return cache.cached(description, lambda: code)
+    return disk_cache.cached(description, lambda: code)
 
 
 def test_code_is_kept_under_its_description(cache_folder):
@@ -23,7 +22,7 @@ def test_code_is_kept_under_its_description(cache_folder):
 
 def test_another_processor_or_compiler_does_not_share_it(monkeypatch):
     fetch("a", b"1")
-    monkeypatch.setattr(cache, "_toolchain", lambda: "another")
+    monkeypatch.setattr(disk_cache, "_toolchain", lambda: "another")
     assert fetch("a", b"2") == b"2"
 
 
@@ -36,7 +35,7 @@ def test_a_damaged_file_is_replaced(cache_folder, damage):
 
 
 def test_writers_at_the_same_time_leave_whole_files(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_FILES", 2)  # so that they also remove each other's
+    monkeypatch.setattr(disk_cache, "MAX_FILES", 2)  # so that they also remove each other's
     names = list("abc" * 40)
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda name: fetch(name, name.encode() * 50_000), names))
@@ -58,7 +57,7 @@ def test_a_folder_that_others_can_write_to_is_not_used(cache_folder):
 
 
 def test_only_its_own_oldest_files_are_removed(cache_folder, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_FILES", 2)
+    monkeypatch.setattr(disk_cache, "MAX_FILES", 2)
     fetch("a", b"1")
     (cache_folder / "notes.loops").write_text("mine")
     for path in cache_folder.iterdir():
@@ -67,9 +66,8 @@ def test_only_its_own_oldest_files_are_removed(cache_folder, monkeypatch):
     assert (cache_folder / "notes.loops").read_text() == "mine"
 
 
-def test_a_second_process_runs_the_code_without_importing_numba():
+def test_a_second_process_runs_the_code_without_compiling_it():
     script = """
-import sys
 import numpy as np
 from tinygrad_edu.jit import jit
 
@@ -78,10 +76,11 @@ def f(x):
 
 total = jit(f, backend="numba")(np.arange(3.0))
 """
-    build.cache_clear()
+    kernel._compiled.cache_clear()
     first = {}
     exec(script, first)
-    report = "print(total, 'numba' in sys.modules)"
-    second = subprocess.run([sys.executable, "-c", script + report], capture_output=True, text=True)
-    assert second.stdout.split() == [str(first["total"]), "False"], second.stderr
+    no_compiler = "from tinygrad_edu.jit.native import kernel; kernel.translate = None"
+    command = [sys.executable, "-W", "error", "-c", f"{no_compiler}{script}print(total)"]
+    second = subprocess.run(command, capture_output=True, text=True)
+    assert second.stdout.split() == [str(first["total"])], second.stderr
     assert first["total"] == pytest.approx(np.sin(np.exp([0, 1, 2])).sum())

@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
-FUNCTIONS = {np.exp: 2, np.log: 2, np.log1p: 2, np.tanh: 4}  # the error allowed, in ulp
+# The error allowed, in units in the last place.
+FUNCTIONS = {np.exp: 2, np.log: 2, np.log1p: 2, np.tanh: 4, np.expm1: 4, special.erf: 8}
 
 
 def samples(dtype):
     """Any bits at all, so every exponent; and densely, the places where the formulas change."""
-    rng, info, n = np.random.default_rng(0), np.finfo(dtype), 40_000
+    rng, info, n = np.random.default_rng(0), np.finfo(dtype), 20_000
     anything = np.frombuffer(rng.bytes(n * info.bits // 8), dtype)
     near = [rng.normal(at, 10.0 ** rng.uniform(-17, 0, n // 4)) for at in (0, 1, -1, 2, 2**0.5)]
     ranges = [rng.uniform(-limit, limit, n) for limit in (1, 25, 110, 760)]
@@ -25,15 +27,15 @@ def samples(dtype):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @np.errstate(all="ignore")
-def test_accuracy(compiled, dtype):
+def test_accuracy(compiled, numpy_results, dtype):
     x = samples(dtype)
     kernel = compiled(lambda x: [f(x) for f in FUNCTIONS], x)
-    assert "expect(" not in kernel.source
     for (f, allowed), got in zip(FUNCTIONS.items(), kernel.run(x), strict=True):
-        exact = f(x.astype(np.longdouble))
+        exact = f(x.astype(np.float64 if f is special.erf else np.longdouble))
         rounded = exact.astype(dtype)
         finite = np.isfinite(rounded)
         np.testing.assert_array_equal(got[~finite], rounded[~finite], strict=True)
         np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(rounded[finite]))
         errors = np.abs(got - exact)[finite] / np.spacing(np.abs(rounded[finite]))
         assert errors.max() <= allowed, f"{f.__name__}({x[finite][errors.argmax()]!r})"
+    assert not numpy_results

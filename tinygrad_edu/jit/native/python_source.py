@@ -9,18 +9,11 @@ import numpy as np
 
 from ...symbolic import Expr, Printer
 from ..program import Program
-from .formulas import BUILT_IN, ELEMENTARY, STORED
-from .loops import RESERVED, SPAN, Function
-from .lower import Lowering
-from .statements import Buffer, Call, Statement, View
+from .loop_source import RESERVED, SPAN, Function
+from .lowering import Lowering
+from .statements import STORED, Buffer, Call, Statement, View
 from .threads import Pass, in_threads, with_passes
-
-# The names that the loops use, which no array may take.
-VOCABULARY = (
-    *(*ELEMENTARY, *BUILT_IN, "sign", "power", "whole_power", "where", "maximum", "minimum"),
-    *("largest", "smallest", "add", "product", "scratch", "fill", "interleave"),
-    *("uint64", "inf", "nan"),
-)
+from .to_llvm import VOCABULARY
 
 
 class Driver:
@@ -31,7 +24,7 @@ class Driver:
         for dtype in STORED:
             printer.refer(dtype, dtype.name)
         for word in (*VOCABULARY, *RESERVED):
-            printer.identifier(word)
+            printer.identifier(word)  # so that no array takes the name
         helpers: list[Any] = [np.asarray, np.empty, copy.copy, expect, strided, in_threads]
         for helper in helpers:
             printer.refer(helper, helper.__name__)
@@ -73,8 +66,7 @@ class Driver:
         """Add a function of loops. Returns its name, and the code for each of its arrays."""
         function = Function(self.printer.identifier("loops"), statements, self.shared, spanned)
         self.functions.append(function)
-        sizes = function.parameters.items()
-        return function.name, {x: self.array(x, size) for x, size in sizes if x is not SPAN}
+        return function.name, {x: self.array(x) for x in function.parameters if x is not SPAN}
 
     def unless(self, passed: str) -> None:
         self.lines += [f"if not {passed}:", "    return None"]
@@ -101,12 +93,12 @@ class Driver:
         kind = printer.refer(kind_of(expr.value), "kind")
         self.lines.append(f"{printer.names[expr]} = expect({printer.code(expr)}, {kind})")
 
-    def array(self, buffer: Buffer, size: int) -> str:
+    def array(self, buffer: Buffer) -> str:
         """Code for the buffer as a contiguous array, made or converted at its first use."""
         name, source, order = buffer.name, buffer.source, buffer.order
         dtype = self.printer.refer(buffer.dtype, buffer.dtype.name)
         if source is None:
-            code = f"empty({buffer.shape if size == buffer.size else size}, {dtype})"
+            code = f"empty({buffer.shape}, {dtype})"
         elif source.is_constant:
             self.printer.namespace.setdefault(name, np.asarray(source.value, buffer.dtype, order))
             return name
@@ -116,12 +108,12 @@ class Driver:
             return f"asarray({name}, {dtype})"  # the number itself may be wanted again
         if buffer not in self.ready:
             self.ready.add(buffer)
-            self.allocated += 0 if source else size * buffer.dtype.itemsize
+            self.allocated += 0 if source else buffer.size * buffer.dtype.itemsize
             self.lines.append(f"{name} = {code}")
         return name
 
     def view(self, view: View) -> str:
-        array, whole = self.array(view.buffer, view.buffer.size), view.buffer.whole()
+        array, whole = self.array(view.buffer), view.buffer.whole()
         if view == whole:
             return array
         if view == whole.moved(np.transpose):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ...ops import elementwise, reductions
+from ...ops import reductions
 from ...ops.predicates import all_between, all_finite
 from ...ops.shortcuts import QUIET
 from ...symbolic import Expr, Symbol
 from .. import passes
 from ..program import Program
 from ..tracer import item
-from .formulas import dtype_of, is_storable
+from .element_code import dtype_of, is_storable
 
 # The engine's checks end in bool(), so their forward functions cannot be traced.
 CHECKS: dict[Any, Callable[..., Any]] = {
@@ -23,13 +23,7 @@ CHECKS: dict[Any, Callable[..., Any]] = {
 
 
 def in_simple_ops(program: Program) -> Program:
-    logits = set()
-
     def before(expr: Expr) -> Expr:
-        if expr.op is elementwise.logistic_loss:
-            logits.add(expr.inputs[0])
-        if expr.op is elementwise.sigmoid and expr.inputs[0] in logits:
-            return _traced(_sigmoid_beside_its_loss, expr)
         if expr.op is reductions.mean and dtype_of(expr.inputs[0]).kind in "biu":
             floats = Symbol(expr.inputs[0]).astype(np.float64)
             return replace(expr, inputs=(floats.expr,))
@@ -40,12 +34,6 @@ def in_simple_ops(program: Program) -> Program:
 
     simple = passes.rewrite(passes.inline(passes.rewrite(program, before)), after)
     return replace(program, checks=simple.checks, outputs=simple.outputs)
-
-
-def _sigmoid_beside_its_loss(z: Any) -> Any:
-    """The loss needs exp(-|z|), so in this form its gradient needs no second exp."""
-    small = np.exp(-np.abs(z))
-    return np.where(z < 0, small, 1) / (1 + small)
 
 
 def _traced(function: Callable[..., Any], expr: Expr) -> Expr:

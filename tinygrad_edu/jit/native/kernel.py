@@ -1,0 +1,47 @@
+"""The whole back end in order: from a program to loops, to machine code, to a kernel."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .. import emit
+from ..program import Kernel, Program
+from . import repeat
+from .composites import in_simple_ops
+from .disk_cache import cached
+from .loader import load, object_file
+from .python_source import Driver
+from .to_llvm import translate
+
+
+def native_kernel(program: Program) -> Kernel:
+    driver = Driver(in_simple_ops(program))
+    loops = "".join(f"{function.source}\n\n\n" for function in driver.functions)
+    functions = _compiled(loops, *(function.name for function in driver.functions))
+    _keep_freed_memory(driver.allocated)
+    namespace = driver.printer.namespace | functions
+    exec(compile(driver.source, f"<jit {driver.name}>", "exec"), namespace)
+    run = namespace[driver.name]
+    if repeat.can_loop(program, driver):
+        many = _compiled(repeat.SOURCE, "repeat")["repeat"]
+        loop = repeat.native_loop(program, driver, many, *functions.values())
+        return Kernel(loops + driver.source, run, loop)
+
+    run = np.errstate(all="ignore")(run)  # where the plain engine would complain, a check fails
+    feedback = [(program.inputs.index(x), output) for x, output in program.feedback.items()]
+    loop = functools.partial(emit.python_loop, run, feedback, program.results)
+    return Kernel(loops + driver.source, run, lambda n, *inputs: loop(n, list(inputs)))
+
+
+def _keep_freed_memory(size: int) -> None:
+    """Stop glibc from handing a step's arrays back to the system, only to fault them in again.
+
+    Once it has seen a block of up to 32 MiB freed, it keeps twice that much (see mallopt(3)).
+    """
+    np.empty(min(2 * size, 30 * 2**20), np.uint8)
+
+
+@functools.lru_cache(maxsize=32)  # a new trace often comes to the same loops
+def _compiled(source: str, *names: str) -> dict[str, Any]:
+    return load(cached(source, lambda: object_file(translate(source))), names) if names else {}
