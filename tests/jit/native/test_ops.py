@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 import tinygrad_edu as tg
@@ -111,7 +112,12 @@ def test_views_and_joins(agrees):
         return [
             *(x, x, z, z.T, z.reshape(4, 6), z.T.reshape(-1), z[::-1, 1:, ::2], z[1, 2, 3]),
             *(z[None, ..., 0] + 1, np.broadcast_to(y, (2, 4)).reshape(8), tg.prod(z, 1)),
-            *(np.concatenate([z, x[:, :1]], 1), np.stack([y, y + 1], 1), z + z[::-1], (z + 1)[0]),
+            *(
+                np.concatenate([z, x[:, :1]], 1),
+                np.stack([y, y + 1, -y], 1),
+                z + z[::-1],
+                (z + 1)[0],
+            ),
         ]
 
     agrees(f, normal(2, 3, 4), normal(4))
@@ -197,6 +203,28 @@ def test_what_has_no_loops_is_left_to_numpy(agrees):
         ]
 
     agrees(f, normal(4, 3), normal(3, dtype=np.float16), np.zeros((0, 3)), native=False)
+
+
+def test_new_built_in_ops_need_no_word_in_the_back_end(agrees, compiled, monkeypatch):
+    def built_in(name, forward, **facts):
+        monkeypatch.setitem(TABLE, name, tg.Op(name, forward, vjps=None, **facts))
+        return TABLE[name]
+
+    windows = built_in("windows", lambda x: sliding_window_view(x, 3, 0), view=True)
+    swish = built_in("swish", lambda x: x * tg.sigmoid(x), elementwise=True)
+    backwards = built_in("backwards", lambda x: np.asarray(x)[::-1])  # a view, though unstated
+    branchy = built_in("branchy", lambda x: x if x.sum() > 0 else -x)
+
+    def f(x):
+        framed = windows(np.exp(x)[::2])
+        return [framed, framed @ framed.T, framed.T @ framed, swish(x), tg.norm(x * 1e200)]
+
+    x = normal(41)
+    agrees(f, x)
+    agrees(lambda x: [backwards(x), np.exp(backwards(x)), backwards(x * 2), x], x, native=False)
+    np.testing.assert_array_equal(x, normal(41))
+    kernel = compiled(lambda x: [branchy(x)], abs(x))
+    np.testing.assert_array_equal(kernel.run(-abs(x))[0], abs(x))
 
 
 def test_a_numpy_result_of_another_shape_fails_the_step(compiled):

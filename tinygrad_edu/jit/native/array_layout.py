@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ...ops.op import Shape
 from ...symbolic import Printer
 from . import loader
@@ -80,12 +82,12 @@ class Builder:
             self.steps.append(Statement(ok, condition.cast(BOOL), reducer("all", BOOL)))
 
     def broadcast(self, formula: Formula, shape: Shape) -> Formula:
-        if formula.ops and math.prod(shape) > math.prod(formula.shape):
-            formula = Formula.of(self.store(formula))  # or its work would be done many times
-        return formula._replace(views=tuple(v.broadcast(shape) for v in formula.views), shape=shape)
+        return self.move(formula, lambda x: np.broadcast_to(x, shape), shape)
 
     def move(self, formula: Formula, move: Callable[[Any], Any], shape: Shape) -> Formula:
         """Transpose, slice or reshape, which takes no statement unless NumPy too would copy."""
+        if formula.ops and math.prod(shape) > math.prod(formula.shape):
+            formula = Formula.of(self.store(formula))  # or its work would be done many times
         views = tuple(filter(None, (view.moved(move) for view in formula.views)))
         if len(views) < len(formula.views):
             return self.move(Formula.of(self.c_ordered(formula)), move, shape)
@@ -148,6 +150,8 @@ class Builder:
         if key not in self.repacked:
             shape = tuple(n if s else 1 for s, n in zip(view.strides, view.shape, strict=True))
             copy = self.copy(Formula.of(replace(view, shape=shape)), view.buffer.name + "_t", axis)
+            if len(dict(view.dims)) < len(view.dims):  # in sliding windows, axes share a stride
+                return copy.broadcast(view.shape)
             self.repacked[key] = copy.buffer, dict(zip(view.strides, copy.strides, strict=True))
         buffer, strides = self.repacked[key]
         return View(buffer, view.shape, tuple(strides.get(stride, 0) for stride in view.strides))

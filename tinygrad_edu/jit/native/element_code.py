@@ -45,6 +45,10 @@ def dtype_of(expr: Expr) -> DType:
     return np.asarray(expr.value).dtype
 
 
+def kind_of(value: Any) -> Any:
+    return type(value), getattr(value, "shape", None), getattr(value, "dtype", None)
+
+
 def is_storable(expr: Expr) -> bool:
     """Whether native code can read the value."""
     value = expr.value

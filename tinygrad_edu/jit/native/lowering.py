@@ -1,5 +1,7 @@
 """Turn each op of a program into statements, or into a call to NumPy where loops won't do."""
 
+import functools
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ...ops import products, reductions, structure
+from ...ops import TABLE, products, reductions, structure
 from ...ops.predicates import PREDICATES
 from ...symbolic import Expr, Printer
 from ...symbolic.expr import opaque
@@ -51,7 +53,8 @@ class Lowering:
 
     def lower(self, expr: Expr, uses: int) -> None:
         assert expr.op is not None
-        rule = RULES.get(expr.op, Lowering.elementwise)
+        is_view = expr.op.view and len(expr.inputs) == 1 and TABLE.get(expr.op.name) is expr.op
+        rule = RULES.get(expr.op, Lowering.view if is_view else Lowering.elementwise)
         readable = expr.op is has_shape or all(map(is_storable, (expr, *expr.inputs)))
         formula = rule(self, expr) if readable else None
         if formula is None:
@@ -124,12 +127,13 @@ class Lowering:
     def broadcast(self, expr: Expr) -> Formula:
         return self.builder.broadcast(self.value(expr.inputs[0]), np.shape(expr.value))
 
-    def reshape(self, expr: Expr) -> Formula:
-        return self.value(expr.inputs[0])
-
-    def transpose(self, expr: Expr) -> Formula:
-        x, axes = self.value(expr.inputs[0]), expr.params["axes"]
-        return self.builder.move(x, lambda array: array.transpose(axes), np.shape(expr.value))
+    def view(self, expr: Expr) -> Formula | None:
+        """Any op that gives a view of its one input, such as a reshape or a sliding window."""
+        assert expr.op is not None
+        x, move = self.value(expr.inputs[0]), functools.partial(expr.op.forward, **expr.params)
+        if not Buffer("dense", x.dtype, x.shape).whole().moved(move):
+            return None
+        return self.builder.move(x, move, np.shape(expr.value))
 
     def concatenate(self, expr: Expr) -> Formula | None:
         if dtype_of(expr) not in COMPUTED:
@@ -161,6 +165,8 @@ class Lowering:
         a, b = (self.value(x).cast(dtype) for x in expr.inputs)
         a = builder.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
         b = builder.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
+        if len(b.shape) == 2:  # a batch of matrices times one matrix is one tall product
+            a = builder.reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
         shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         if not _suits_blas(*shape[-2:], a.shape[-1]):
             return builder.matmul(a, b, shape)
@@ -191,8 +197,6 @@ class Lowering:
 TRUTH = opaque(bool)
 RULES: dict[Any, Callable[[Lowering, Expr], Formula | None]] = {
     structure.broadcast_to: Lowering.broadcast,
-    structure.reshape: Lowering.reshape,
-    structure.transpose: Lowering.transpose,
     structure.concatenate: Lowering.concatenate,
     structure.gather: Lowering.gather,
     structure.scatter_add: Lowering.scatter_add,

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...symbolic import Expr, Printer
 from ..program import Program
+from .element_code import kind_of
 from .loop_source import RESERVED, SPAN, Function
 from .lowering import Lowering
 from .statements import STORED, Buffer, Call, Statement, View
@@ -137,10 +138,6 @@ def expect(value: Any, kind: Any) -> Any:
     if kind_of(value) != kind:
         raise TypeError("a result is not of the shape and type that it had when traced")
     return value
-
-
-def kind_of(value: Any) -> Any:
-    return type(value), getattr(value, "shape", None), getattr(value, "dtype", None)
 
 
 def _tuple(items: list[str]) -> str:

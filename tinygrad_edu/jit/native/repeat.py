@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..program import Program
-from .python_source import Driver, kind_of
+from .element_code import kind_of
+from .python_source import Driver
 from .statements import DType
 
 # There are two sets of outputs. Each step reads the state from one and writes to the other, so

@@ -74,7 +74,10 @@ class View:
     @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer, with the axes in some order."""
-        return self.size == self.buffer.size and not self.offset and not self.shift
+        covered = 1
+        for stride, length in self.dims:  # overlapping windows can have the right size too
+            covered *= length if stride == covered else 0
+        return covered == self.buffer.size and not self.offset and not self.shift
 
     @property
     def is_c_ordered(self) -> bool:
