@@ -13,7 +13,17 @@ import numpy as np
 
 from . import probes
 from .guard import Crash, Endless
-from .operations import ADD, DISTINCT_INDEX, MATRIX, MULTIPLY, REPEATED_INDEX, Array, Form
+from .operations import (
+    ADD,
+    DISTINCT_INDEX,
+    MATRIX,
+    MEAN,
+    MULTIPLY,
+    REPEATED_INDEX,
+    SUM,
+    Array,
+    Form,
+)
 from .programs import Term, Unfit, call, gradients, leaf, names, rewrite, smaller, terms
 from .subject import Failure, Subject, read, sample
 
@@ -29,7 +39,8 @@ def diagnose(engine: Subject, failure: Failure) -> Diagnosis:
     if failure.crash and isinstance(failure.crash.__cause__, Endless):
         return Diagnosis(failure, "it does not finish.")
     usable = not failure.crash or still_works(engine)
-    for step in terms(failure.program):
+    # A sum comes first, because the test of any other step on arrays ends with one.
+    for step in sorted(terms(failure.program), key=lambda term: term.form not in (SUM, MEAN)):
         with suppress(Unfit):
             if step.form:
                 lone = call(step.form, *(leaf(x.value) for x in step.operands))
@@ -149,6 +160,8 @@ class Rule:
             if self.failure.term in self.step.operands:
                 return f"a wrong forward value: `{self.form}` does not leave its operand as it was."
             return self.swapped() or f"a wrong forward value from `{self.form}`."
+        if self.failure.crash and not self.failure.crash.__cause__:
+            return f"`{self.form}` does not return a {self.engine.name}."
         if self.failure.crash:
             return self.broadcast() or f"`{self.form}` raises an exception."
         suspicions = self.unseeded, self.broadcast, self.swapped, self.transposed, self.repeated
@@ -174,7 +187,8 @@ class Rule:
             worked = any(ran and not failure for (_, ran), failure in self.engine.results.items())
             if seed is not None and not (worked or seed.any() or self.claimed(self.step).any()):
                 return "backward() does not start from y.grad = 1, so every gradient is 0."
-            if np.ndim(seed) == self.claimed(self.step).ndim == 0 < self.failure.program.value.ndim:
+            misshapen = self.claimed(self.step).size < self.right(self.step).size
+            if misshapen and seed is not None and seed.size < self.failure.program.value.size:
                 return "backward() starts from one number, but y is an array. Start from ones."
         return None
 
@@ -264,11 +278,21 @@ class Rule:
                     f"nodes are visited in the wrong order, or not at all. `{self.form}` is right "
                     "as the last op, but passes nothing back when another follows it."
                 )
+            unit = self.claimed(step, call(MULTIPLY, step, leaf(np.ones_like(step.value))))
+            if agree(unit, 2 * self.right(step)):
+                return (
+                    f"a node is visited twice. `{self.form}` is right as the last op, but passes "
+                    "its gradient back twice when another follows it."
+                )
+            if not agree(unit, self.right(step)):
+                return f"`{self.form}` is right as the last op, but not when another follows it."
             return f"a wrong rule: {rule} is right only when the upstream gradient is 1."
         pairs = [(self.claimed(probe), self.right(probe)) for probe in [step, *self.fresh]]
         for factor, effect in [(0, "passes nothing back"), (-1, "has the wrong sign")]:
             if all(agree(claim, factor * right) for claim, right in pairs):
                 return f"a wrong rule: {rule} {effect}."
+        if self.form is MULTIPLY and all(np.all(claim == 1) for claim, _ in pairs):
+            return f"a wrong rule: {rule} always gives 1, or backward() sets every gradient to 1."
         if (shape := pairs[0][0].shape) != self.shapes[self.position]:
             return f"a wrong rule: {rule} gives shape {shape}, not {self.shapes[self.position]}."
         return f"a wrong rule: {rule} gives the wrong slope."

@@ -48,7 +48,7 @@ def wrap(text: str, indent: str = "") -> str:
     """Break a paragraph into lines, but not inside `code`."""
     text = re.sub("`.*?`", lambda code: code[0].replace(" ", NO_BREAK), text)
     lines = textwrap.fill(
-        text, 80, initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False
+        text, 80, initial_indent=indent, subsequent_indent=indent * 2, break_on_hyphens=False
     )
     return lines.replace(NO_BREAK, " ")
 

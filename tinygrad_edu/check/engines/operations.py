@@ -76,7 +76,10 @@ def on_matrix(method: str, suffix: str, formula: str = "") -> Form:
 
 MULTIPLY = Form("__mul__", "{0} * {1}")
 ADD = Form("__add__", "{0} + {1}")
-SUM, MEAN = (Form(name, f"{{0}}.{name}()", shapes=(((3,),), (MATRIX,))) for name in ("sum", "mean"))
+SUM, MEAN = (
+    Form(name, f"{{0}}.{name}()", shapes=(((3,),), (MATRIX,), ((3, 1),)))
+    for name in ("sum", "mean")
+)
 REPEATED_INDEX = Form("__getitem__", "{0}[[0, 0, 2]]", shapes=(((3,),), ((3, 2),)))
 DISTINCT_INDEX = Form("__getitem__", "{0}[[2, 0]]", shapes=REPEATED_INDEX.shapes)
 # Square matrices come first: there a misplaced transpose gives numbers that identify it.

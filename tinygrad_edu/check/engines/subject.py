@@ -18,6 +18,9 @@ from .operations import ADD, FORMS, MATRIX, MEAN, MULTIPLY, SUM, Array, Form, Sh
 from .programs import LETTERS, Term, Unfit, call, gradients, leaf, names, terms
 
 
+PLAIN = (type(None), int, float, tuple, np.float32, np.float64, np.ndarray)  # no engine's values
+
+
 @dataclass(frozen=True)
 class Failure:
     """A program that crashed, or in which the `.data` or `.grad` of `term` is wrong."""
@@ -221,6 +224,9 @@ class Subject:
 
     def _compare(self, program: Term, source: str, backward: bool) -> Failure | None:
         variables, name = self.execute(source), names(program)
+        for x in name.values():
+            if (kind := type(variables[x])) in PLAIN:
+                raise Crash(f"{x} is of type {kind.__name__}.")
         data = self.guard.run(lambda: [read(variables[x], "data") for x in name.values()])
         for term, actual in zip(name, data, strict=True):
             # Whether a reduction keeps its axes is a convention, so only the numbers must agree.
