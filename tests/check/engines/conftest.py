@@ -184,6 +184,9 @@ def tape(bug):
     return with_operators(Base, bug)
 
 
-@pytest.fixture(params=[closures, op_classes, tape])
+DESIGNS = {"closures": closures, "op classes": op_classes, "tape": tape}
+
+
+@pytest.fixture(params=DESIGNS)
 def design(request):
-    return request.param
+    return DESIGNS[request.param]

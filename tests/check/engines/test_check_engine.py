@@ -187,6 +187,13 @@ def test_walking_every_path_is_a_note():
     assert "follows every path" in " ".join(check_engine(Paths).notes)
 
 
+@pytest.mark.parametrize("design", ["op classes"], indirect=True)
+def test_an_engine_that_cannot_start_from_an_array_and_has_no_sum_is_not_accused(design):
+    del (cls := design(None)).sum
+    report = check_engine(cls)
+    assert "Arrays were left out" in report.notes[0] and "arrays" in report.missing
+
+
 def test_a_failure_raises_by_default(design):
     with pytest.raises(CheckFailed, match="overwritten") as caught:
         check_engine(design("overwritten"))

@@ -12,7 +12,7 @@ from . import probes
 from .causes import diagnose
 from .guard import Crash
 from .notes import notes, refusals
-from .operations import FORMS, Array
+from .operations import FORMS, MATRIX, Array
 from .programs import Term, names
 from .subject import Failure, Subject
 
@@ -125,10 +125,26 @@ def inventory(engine: Subject) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple(tested), tuple(missing)
 
 
+def needs_a_sum(engine: Subject) -> bool:
+    """Whether backward() refuses any array, and no method can make one number of it."""
+    array = probes.weights(MATRIX)
+    if not engine.arrays or engine.finish(array) is not array:
+        return False
+    try:
+        engine.differentiate(array)
+    except Crash:
+        return True
+    return False
+
+
 def mark(engine: Subject) -> EngineReport:
+    remarks = []
+    if needs_a_sum(engine):
+        engine = engine.limited_to([str(f) for f in engine.forms if not f.shapes], arrays=False)
+        remarks.append("Arrays were left out: backward() refuses one, and there is no sum().")
     report = first_fault(engine, probes.everything(engine, RANDOM_PROGRAMS))
     if report is None:
-        remarks = list(notes(engine))
+        remarks += notes(engine)
         report = optional_fault(engine)  # last, as a crash can leave a global tape unusable
         remarks += refusals(engine)
     if report is not None:

@@ -140,7 +140,7 @@ class Subject:
     def limited_to(self, calls: Collection[str], arrays: bool) -> "Subject":
         """The same engine, as if it had only these calls, which are written like `a * b`."""
         part = copy.copy(self)
-        part.arrays = self.arrays and arrays
+        part.arrays, part.broadcasts = self.arrays and arrays, self.broadcasts and arrays
         part.forms = [form for form in self.forms if str(form) in calls]
         return part
 
