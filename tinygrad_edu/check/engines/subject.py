@@ -17,7 +17,6 @@ from .guard import Crash, Guard
 from .operations import ADD, FORMS, MATRIX, MEAN, MULTIPLY, SUM, Array, Form, Shape
 from .programs import LETTERS, Term, Unfit, call, gradients, leaf, names, terms
 
-
 PLAIN = (type(None), int, float, tuple, np.float32, np.float64, np.ndarray)  # no engine's values
 
 
