@@ -86,13 +86,13 @@ def test_error_terms(sigmoid):
     assert derive(((y - p) ** 2).sum() / 2, h).formula == "(p - y) * p * (1 - p)"
     loss = nn.binary_cross_entropy(p, y) + 0.5 * (w * w).sum()
     assert derive(loss, w).formula == "x.T @ (p - y) / 5 + w"
-    assert derive(loss, b).formula == "(p - y).sum(axis=0) / 5"
+    assert derive(loss, b).formula == "(p - y).mean()"
 
 
 def test_examples_in_columns():
     x, y, w = X.T.copy(), LABELS[None], leaf("w", 3, 1)
     p = named("p", (w.T @ x).sigmoid())
-    assert derive(cross_entropy(p, y), w).formula == "((p - y) @ x.T).T"
+    assert derive(cross_entropy(p, y), w).formula == "x @ (p - y).T"
 
 
 def test_a_hidden_layer_gives_textbook_backpropagation():
@@ -107,7 +107,7 @@ def test_a_hidden_layer_gives_textbook_backpropagation():
 def test_terms_cancel_across_a_reshape(flatten):
     x, y, model = X, LABELS, nn.Sequential(nn.Linear(3, 1, rng=0), nn.Sigmoid())
     derivation = derive(cross_entropy(flatten(named("p", model(x))), y), model[0].weight)
-    assert derivation.formula == "x.T @ (p - y.reshape(5, 1))"
+    assert derivation.formula == "x.T @ (p - y[:, None])"
     assert "dloss/d0.weight" in str(derivation)
 
 
@@ -204,8 +204,14 @@ def test_bad_input_is_explained():
         derive(w.sum(), unused)
     with pytest.raises(GradientError, match="needs a scalar"):
         derive(w * 2, w)
-    with pytest.raises(TypeError, match="one Tensor as wrt, not a list"):
-        derive(w.sum(), [w])
+    with pytest.raises(TypeError, match="a Tensor or a list of Tensors as wrt, not a ndarray"):
+        derive(w.sum(), w.numpy())
+    with pytest.raises(GradientError, match="no recorded path leads from `unused`"):
+        derive(w.sum(), [w, unused])
+    with pytest.raises(ValueError, match="wrt is empty"):
+        derive(w.sum(), [])
+    with pytest.raises(ValueError, match=r"must have shape \(3,\), not \(2,\)"):
+        derive(w * 2, w, [1.0, 2.0])
     with pytest.raises(GradientError, match="not finite: log"):
         derive((w * 0).log().sum(), w)
     with pytest.raises(GradientError, match="NaN: sqrt"):

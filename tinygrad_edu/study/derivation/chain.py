@@ -1,25 +1,20 @@
-"""The real backward pass, run on symbols, and the values at which to stop and write a line."""
+"""The real backward pass, run on symbols, and the steps in which a derivation shows it."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import Any, NamedTuple
 
 from ...core.engine import Node, backpropagate
-from ...core.graph import by_edge
 from ...core.selection import selected_gradients
-from ...ops.elementwise import divide, positive
-from ...ops.op import Op
-from ...ops.products import matmul
+from ...ops.elementwise import positive
+from ...ops.op import Array, Op
 from ...symbolic import Expr, Symbol, constant, ordered
-from .builder import is_arithmetic, is_built_in, is_number, size
+from .expressions import is_built_in, size
 from .forward import Forward
-
-SHORT, LONG = 3, 20  # `1 - p` needs no name; past 20 names and ops, a value gets one
 
 
 class Step(NamedTuple):
     value: Expr  # of the forward pass
-    name: Expr  # stands for the gradient in later steps
+    name: Expr  # stands for the gradient in later steps; its input is `formula` with every guard
     link: Expr  # the gradient, from the gradients of the values that use this one
     formula: Expr  # the gradient, from the values of the forward pass
 
@@ -27,20 +22,28 @@ class Step(NamedTuple):
 class Solution(NamedTuple):
     forward: Forward
     named: set[Expr]  # the forward values that go by a name
-    steps: list[Step]  # from the loss back to the value asked for
-    sums_to_one: list[Expr]  # constants whose rows are taken to add up to 1
+    steps: list[Step]  # from the loss back to the values asked for
+    sums_to_one: dict[Expr, int]  # constants that are taken to add up to 1, and along which axis
     simplified: bool
 
     @property
+    def results(self) -> list[Step]:
+        """The steps of the values asked for."""
+        steps = {step.value: step for step in self.steps}
+        return [steps[value] for value in self.forward.wanted]
+
+    @property
     def length(self) -> int:
-        """The size of the last formula, with the earlier gradients that it refers to."""
+        """The size of the results' formulas, with the earlier gradients that they refer to."""
         values = self.forward.values
-        parts = [x for x in ordered([self.steps[-1].formula]) if x not in values]
+        parts = [x for x in ordered(step.formula for step in self.results) if x not in values]
         written = [x for part in parts for x in part.inputs if x in values and x not in self.named]
         return sum(len(x.inputs) for x in parts) + sum(size(x, self.named, 99) for x in written)
 
 
-def trace(path: Sequence[Node], seed: Any, forward: Forward, masked: bool) -> dict[Expr, Expr]:
+def trace(
+    path: Sequence[Node], wanted: Collection[Node], seed: Expr, forward: Forward, masked: bool
+) -> dict[Expr, Expr]:
     """The gradient of each value on the path, just as the rules compute it."""
     gradients: dict[Expr, Expr] = {}
     originals = _merged(path, forward)
@@ -52,69 +55,45 @@ def trace(path: Sequence[Node], seed: Any, forward: Forward, masked: bool) -> di
             gradients[value] = Expr(gradient.expr.value, positive, (gradient.expr,))
         return gradients[value]
 
-    def pull(node: Any, position: int, upstream: Symbol) -> Symbol:
+    def pull(node: Node, upstream: Symbol, needed: Container[Node]) -> dict[int, Symbol]:
         value = forward.exprs[originals[node]]
         exprs = mark(node, upstream), value, *value.inputs
         arguments = [x.value if x.is_constant else Symbol(x) for x in exprs]
-        rule = node.op.rule(position)
-        try:
-            local = rule(*arguments, **node.params)
-        except Exception:  # it works on arrays, so a user's rule needs real ones: keep it as a call
-            if is_built_in(node.op):
-                raise
-            local = Op(f"{node.op.name}_rule", rule, vjps=[])(*arguments, **node.params)
-        return local if isinstance(local, Symbol) else Symbol(constant(local))
+        positions = [position for position, parent in node.parents if parent in needed]
+        grads = _apply_rules(node, positions, arguments)
+        return {i: x if isinstance(x, Symbol) else Symbol(constant(x)) for i, x in grads.items()}
 
-    order, start = list(originals), Symbol(constant(seed))
+    order = list(originals)
+    ends = [copy for copy, node in originals.items() if node in wanted]
     if masked:
-        result, _ = selected_gradients(order, start, {order[0]}, by_edge(pull))
+        results, _ = selected_gradients(order, Symbol(seed), ends, pull)
     else:
-        result = backpropagate(order, start, {order[0]}, by_edge(pull))
-    mark(order[0], result[order[0]])
+        results = backpropagate(order, Symbol(seed), ends, pull)
+    for end in ends:
+        mark(end, results[end])
     return gradients
+
+
+def _apply_rules(node: Any, positions: list[int], arguments: list[Array]) -> dict[int, Array]:
+    op = node.op
+    try:
+        if op.vjps:
+            return {i: op.vjps[i](*arguments, **node.params) for i in positions}
+        grads = op.backward(*arguments, **node.params)
+        return {i: grads[i] for i in positions}
+    except Exception:  # it works on arrays, so a user's rule needs real ones: keep it as a call
+        if is_built_in(op):
+            raise
+        calls = {i: Op(f"{op.name}_rule", op.rule(i)) for i in positions}
+        return {i: call(*arguments, **node.params) for i, call in calls.items()}
 
 
 def _merged(path: Sequence[Node], forward: Forward) -> dict[Node, Node]:
     """The path with one node for each value, however often it was computed: {copy: original}."""
     copies: dict[Node, Node] = {}
-    by_value: dict[Any, Node] = {}
+    by_value: dict[tuple[Expr, object], Node] = {}
     for node in path:
         parents = tuple((i, copies[parent]) for i, parent in node.parents if parent in copies)
         copy = Node(node.out, node.op, node.inputs, node.operands, node.params, parents)
         copies[node] = by_value.setdefault((forward.exprs[node], parents), copy)
     return {copy: node for node, copy in copies.items()}
-
-
-def landmarks(forward: Forward, gradients: dict[Expr, Expr], wrt: Node) -> set[Expr]:
-    """The values that go by a name. The others are written out where they are used."""
-    uses = Counter(x for expr in forward.values for x in set(expr.inputs))
-    backward = [x for x in ordered(gradients.values()) if x not in forward.values]
-    read = {x for expr in backward for x in expr.inputs}
-    activated = {x for e in forward.values if _is_function(e) for x in e.inputs}
-    named = {forward.root, forward.exprs[wrt], *forward.labelled}
-    layers: set[Expr] = set()  # a matrix product, and arithmetic on it
-    for expr in forward.values:
-        if expr not in forward.names:
-            continue
-        if expr.op is matmul or (is_arithmetic(expr) and layers.intersection(expr.inputs)):
-            layers.add(expr)
-        length = size(expr, named, LONG)
-        worth_a_name = length > SHORT and uses[expr] > 1
-        if expr in read:
-            worth_a_name |= not is_arithmetic(expr) or _is_quotient(expr)
-        if expr.op is None or worth_a_name or length >= LONG or expr in layers & activated:
-            named.add(expr)
-        if expr in named:
-            layers.discard(expr)
-    return named
-
-
-def _is_function(expr: Expr) -> bool:
-    """Whether it is an activation or the like, and not arithmetic or a mere rearrangement."""
-    if expr.op is None or is_arithmetic(expr):
-        return False
-    return expr.op.elementwise or expr.op.shapes == "axis"
-
-
-def _is_quotient(expr: Expr) -> bool:
-    return expr.op is divide and not is_number(expr.inputs[1])

@@ -1,17 +1,20 @@
 """The recorded forward pass, as expressions."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...core.engine import Node
+from ...ops.elementwise import divide, multiply
+from ...ops.op import Array
 from ...ops.structure import Slot, gather, transpose
 from ...symbolic import Expr, ordered, variable
 from ..names import Names
 from ..relations import COPY, FORMS, Relation, same
-from .builder import ARANGE, Builder, is_built_in
+from .expressions import ARANGE, Builder, is_built_in, is_number
 
 
 class Forward:
@@ -21,7 +24,11 @@ class Forward:
     """
 
     def __init__(
-        self, order: Sequence[Node], wrt: Node, names: Names, relations: Mapping[int, Relation]
+        self,
+        order: Sequence[Node],
+        wanted: Sequence[Node],
+        names: Names,
+        relations: Mapping[int, Relation],
     ) -> None:
         self.build = Builder()
         self.exprs: dict[Node, Expr] = {}
@@ -36,22 +43,34 @@ class Forward:
         self._generated = {name for key, name in names.items() if key not in names.chosen}
         for node in order:
             if node.op is not None:
-                self._add(node, wrt)
+                self._add(node, is_wanted=node in set(wanted))
         if order[-1].op is None:
             self.exprs[order[-1]] = variable(names[id(order[-1])], order[-1].out)
         self.root = self.exprs[order[-1]]
-        used = [x for node in order for x in self.exprs[node].inputs]
-        self.values = dict.fromkeys(ordered([*used, self.root]))
+        self.wanted = [self.exprs[node] for node in wanted]
+        self.upstream: Expr | None = None
+        self.values = dict.fromkeys(ordered([*(self.exprs[x] for x in order if x.op), self.root]))
         for expr in self.values:
             self.build.share(expr)
         self.names.update({x: x.name for x in self.values if x.name is not None})
+        # A reduction that is only ever scaled, as the sum in sum / n is: {reduction: scaled}.
+        uses = Counter(x for expr in self.values for x in expr.inputs)
+        self.scaled = {x: e for e in self.values for x in _scaled_reduction(e) if uses[x] == 1}
 
-    def _add(self, node: Node, wrt: Node) -> None:
+    def add_upstream(self, name: str, value: Array) -> Expr:
+        """Make the root a layer's output, whose gradient is a variable."""
+        if self.root not in self.labelled and self.root.op is not None:
+            self.names[self.root] = self._fresh("out")
+        self.upstream = variable(self._fresh(name), value)
+        self.values[self.upstream], self.names[self.upstream] = None, str(self.upstream.name)
+        return self.upstream
+
+    def _add(self, node: Node, is_wanted: bool) -> None:
         operands = tuple(self._operand(node, i) for i in range(len(node.inputs)))
         for position, parent in node.parents:
             self.exprs.setdefault(parent, operands[position])
         own = Expr(node.out, node.op, operands, node.params)
-        expr = own if node is wrt else self.build.share(own)  # sigmoid(h), written twice, is one p
+        expr = own if is_wanted else self.build.share(own)  # sigmoid(h), written twice, is one p
         if id(node) in self._names.chosen:
             expr = own if expr in self.labelled else expr
             self.labelled.add(expr)
@@ -68,7 +87,8 @@ class Forward:
             plain = isinstance(given, np.generic) and node.op.elementwise and is_built_in(node.op)
             return self.build.number(given.item() if plain else given)  # not np.float64(0.5)
         if id(given) not in self._names.constants:
-            return self.exprs[given] if given.op else self._variable(name, value)
+            computed = given.op and given in self.exprs
+            return self.exprs[given] if computed else self._variable(name, value)
         if name in self._generated and _counts_rows(node, position):
             return self.build.apply(ARANGE, len(value))
         if id(given) in self._relations and same(value, self._names.constants[id(given)]):
@@ -107,6 +127,14 @@ class Forward:
             expr = self.build.arithmetic(op, *(expr if x is ... else x for x in inputs))
         self.assumed[expr] = None
         return expr
+
+
+def _scaled_reduction(expr: Expr) -> list[Expr]:
+    """The reduction that `expr` multiplies or divides by a number, if there is one."""
+    if expr.op not in (multiply, divide) or not any(is_number(x) and x.value for x in expr.inputs):
+        return []
+    inputs = expr.inputs if expr.op is multiply else expr.inputs[:1]
+    return [x for x in inputs if x.op and x.op.shapes == "reduce"]
 
 
 def _counts_rows(node: Any, position: int) -> bool:

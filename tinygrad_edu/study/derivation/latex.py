@@ -10,12 +10,10 @@ from ...ops import reductions, structure
 from ...ops.products import matmul
 from ...symbolic import Expr
 from ...symbolic.printing import ATOM, COMPARISON, POWER, PRODUCT, SUM
-from .builder import is_built_in, is_number, is_onehot
-from .text import Line, Page
+from .expressions import EYE, NONZERO, WHOLE, is_built_in, is_number, is_onehot, is_outer, radicand
+from .lines import Line, Lines
 
 GREEK = re.compile("alpha|beta|gamma|delta|epsilon|eta|theta|lambda|mu|pi|rho|sigma|tau|phi|omega")
-FUNCTIONS = {ew.log: r"\log", ew.exp: r"\exp", ew.sin: r"\sin", ew.cos: r"\cos", ew.tanh: r"\tanh"}
-FUNCTIONS[ew.sigmoid] = r"\sigma"
 SIGNS: dict[Any, str] = {
     np.equal: "=", np.not_equal: r"\ne", np.less: r"\lt", np.less_equal: r"\le",
     np.greater: r"\gt", np.greater_equal: r"\ge", np.bitwise_and: r"\land", np.bitwise_or: r"\lor",
@@ -26,19 +24,19 @@ ESCAPES = {
 }  # fmt: skip
 
 
-def latex(page: Page) -> str:
-    writer = _Latex(page)
-    rows = [row for line in page.forward + page.backward for row in writer.rows(line)]
-    rows += [rf"& {_upright(note)}" for note in page.notes()]
+def latex(lines: Lines) -> str:
+    writer = _Latex(lines)
+    rows = [row for line in lines.forward + lines.backward for row in writer.rows(line)]
+    rows += [rf"& {_upright(note)}" for note in lines.notes()]
     return "$$\\begin{aligned}\n" + " \\\\[4pt]\n".join(rows) + "\n\\end{aligned}$$"
 
 
 class _Latex:
-    def __init__(self, page: Page) -> None:
-        self.page = page
-        self.names = {x: _name(label) for x, label in page.labels.items()}
-        for x, label in page.gradients.items():
-            self.names[x] = rf"\frac{{\partial {_name(page.loss)}}}{{\partial {_name(label)}}}"
+    def __init__(self, lines: Lines) -> None:
+        self.lines = lines
+        self.names = {x: _name(label) for x, label in lines.labels.items()}
+        for x, label in lines.gradients.items():
+            self.names[x] = rf"\frac{{\partial {_name(lines.loss)}}}{{\partial {_name(label)}}}"
 
     def rows(self, line: Line) -> list[str]:
         left, forms = line
@@ -47,7 +45,7 @@ class _Latex:
 
     def _operand(self, expr: Expr, binding: int = COMPARISON, define: bool = False) -> str:
         if expr in self.names and not define:
-            text, own = self.names[expr], POWER if expr in self.page.gradients else ATOM
+            text, own = self.names[expr], POWER if expr in self.lines.gradients else ATOM
         else:
             text, own = self._form(expr)
         return text if own >= binding else rf"\left({text}\right)"
@@ -56,9 +54,15 @@ class _Latex:
         op, inputs, operand = expr.op, expr.inputs, self._operand
         if op is None:
             return (
-                _number(expr.value) if is_number(expr) else (_upright(self.page.code(expr)), ATOM)
+                _number(expr.value) if is_number(expr) else (_upright(self.lines.code(expr)), ATOM)
             )
         a, b = inputs[0], inputs[-1]
+        if op in (ew.positive, WHOLE, NONZERO):
+            return (self.names[a], POWER) if a in self.names else self._form(a)
+        if op is EYE:
+            return "I", ATOM
+        if is_outer(expr):
+            return rf"{operand(a.inputs[0], POWER)} \, {{{operand(b, ATOM)}}}^{{\top}}", PRODUCT
         if op in (ew.add, ew.subtract):
             return f"{operand(a, SUM)} {'+' if op is ew.add else '-'} {operand(b, PRODUCT)}", SUM
         if op is ew.negative:
@@ -101,16 +105,16 @@ class _Latex:
             cases = rf"{yes} & \text{{if }} {condition} \\ {no} & \text{{otherwise}}"
             return rf"\left.\begin{{cases}} {cases} \end{{cases}}\right\}}"
         if op is structure.gather:
-            return f"{operand(expr.inputs[0], ATOM)}[{_upright(self.page.key(expr))}]"
-        name = FUNCTIONS.get(op) or _upright(op.name)
+            return f"{operand(expr.inputs[0], ATOM)}[{_upright(self.lines.key(expr))}]"
+        name = op.latex or _upright(op.name)
         if is_onehot(expr):
-            name, arguments = _upright("onehot"), arguments[2:]
+            name, arguments = _upright("onehot"), arguments[2:] or [_upright(self.lines.key(expr))]
         elif op is structure.scatter_add:
-            arguments[1:] = [_upright(f"at [{self.page.key(expr)}]")]
+            arguments[1:] = [_upright(f"at [{self.lines.key(expr)}]")]
         elif is_built_in(op) and "axis" in expr.params:
             arguments += filter(None, [self._axis(expr)])
         else:
-            arguments += [_upright(f"{k}={self.page.literal(v)}") for k, v in expr.params.items()]
+            arguments += [_upright(f"{k}={self.lines.literal(v)}") for k, v in expr.params.items()]
         return rf"{name}\left({', '.join(arguments)}\right)"
 
     def _axis(self, expr: Expr) -> str:
@@ -118,7 +122,9 @@ class _Latex:
         return "" if axis is None else _upright(f"axis={','.join(map(str, np.ravel(axis)))}")
 
 
-def _number(value: Any) -> tuple[str, int]:
+def _number(value: float) -> tuple[str, int]:
+    if square := radicand(value):
+        return rf"\sqrt{{{square}}}", ATOM
     digits, _, exponent = str(value).replace("inf", r"\infty").partition("e")
     if exponent:
         return rf"{digits} \times 10^{{{int(exponent)}}}", SUM if value < 0 else PRODUCT

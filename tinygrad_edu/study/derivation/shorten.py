@@ -5,17 +5,26 @@ many of them. The result is then the same on every machine.
 """
 
 import functools
+import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import sympy
 
 from .terms import Term, split
 
-MOST_MONOMIALS, HIGHEST_DEGREE, MOST_SYMBOLS = 150, 14, 8  # of a term that may be factored
+MOST_MONOMIALS, HIGHEST_DEGREE, MOST_SYMBOLS = 150, 14, 10  # of a term that may be factored
 MOST_MOVES, MOST_ROUNDS = 8, 3
+
+
+class Nested(Protocol):
+    """Sees into the symbols that stand for sums."""
+
+    def parts(self, term: Term) -> list[Term]: ...
+
+    def replace(self, term: Term, values: Mapping[Term, Term]) -> Term: ...
 
 
 class Shortener:
@@ -23,55 +32,68 @@ class Shortener:
         self.allowance = allowance  # each term that is factored costs its number of monomials
         self._known: dict[Term, Term] = {}
 
-    def shorten(self, term: Term, definitions: Mapping[Term, Term]) -> Term:
+    def shorten(self, term: Term, definitions: Mapping[Term, Term], sums: Nested) -> Term:
         """The shortest form found, using or undoing definitions such as p = 1 / (1 + e)."""
-        best = self._tidy(term)
+
+        def preference(form: Term) -> tuple[int, int]:
+            """Of two forms as short, p * (1 - p) is better than e * p**2."""
+            parts = sums.parts(form)
+            return sum(map(cost, parts)), len(symbols_in(parts))
+
+        best = self.tidy(term)
         for _ in range(MOST_ROUNDS):
-            moves = zip(range(MOST_MOVES), self._moves(best, definitions), strict=False)
-            better = min([best, *(move for _, move in moves)], key=_preference)
+            moves = itertools.islice(self._moves(best, definitions, sums), MOST_MOVES)
+            better = min([best, *moves], key=preference)
             if better is best:
                 break
             best = better
         return best
 
-    def _moves(self, term: Term, definitions: Mapping[Term, Term]) -> Iterator[Term]:
-        if cost(term) <= 1 or not self._affords(term):
-            return
-        used = {name: value for name, value in definitions.items() if name in term.free_symbols}
-        if len(used) > 1:
-            yield self._substitute(term, used)
-        for name, value in used.items():
-            yield self._substitute(term, {name: value})
-        for name, value in definitions.items():
-            if value.free_symbols <= term.free_symbols and self._affords(value):
-                for symbol, solution in _solutions(name, value):
-                    moved = self._substitute(term, {symbol: solution})
-                    # From v = a * b comes a = v / b, which is no good where b is 0.
-                    yield moved if _divisors(moved) <= _divisors(term) else term
-
-    def _substitute(self, term: Term, values: Mapping[Term, Term]) -> Term:
-        moved = self._tidy(term.xreplace(values))
-        return moved if is_finite(moved) else term
-
-    def _tidy(self, term: Term) -> Term:
+    def tidy(self, term: Term) -> Term:
         """The shortest of the term as it is, factored, multiplied out, and tidied part by part."""
         if term not in self._known:
             forms = [term]
             if term.has(sympy.Add) and self._affords(term):
                 forms += [_factored(term), sympy.expand(term)]
+                forms += [x * self.tidy(a) + self.tidy(b) for x, a, b in _in_part_factored(term)]
             if term.is_Add or term.is_Mul:
-                forms.append(term.func(*map(self._tidy, term.args)))
+                forms.append(term.func(*map(self.tidy, term.args)))
             self._known[term] = min(filter(is_finite, forms), key=cost, default=term)
         return self._known[term]
 
+    def _moves(self, term: Term, definitions: Mapping[Term, Term], sums: Nested) -> Iterator[Term]:
+        def substitute(values: Mapping[Term, Term]) -> Term:
+            moved = self.tidy(sums.replace(term, values))
+            return moved if is_finite(moved) else term
+
+        if cost(term) <= 1 or not self._affords(term):
+            return
+        symbols, divisors = symbols_in(sums.parts(term)), divisors_in(sums.parts(term))
+        used = {name: value for name, value in definitions.items() if name in term.free_symbols}
+        if len(used) > 1:
+            yield substitute(used)
+        for name, value in used.items():
+            yield substitute({name: value})
+        for name, value in definitions.items():
+            if value.free_symbols <= symbols and self._affords(value):
+                for symbol, solution in _solutions(name, value):
+                    moved = substitute({symbol: solution})
+                    # From v = a * b comes a = v / b, which is no good where b is 0.
+                    yield moved if divisors_in(sums.parts(moved)) <= divisors else term
+
     def _affords(self, term: Term) -> bool:
-        if self.allowance <= 0 or len(term.free_symbols) > MOST_SYMBOLS:
+        if self.allowance <= 0 or not is_small(term):
             return False
-        above, below, degree = _bounds(term)
-        if above + below > MOST_MONOMIALS or degree > HIGHEST_DEGREE:
-            return False
-        self.allowance -= 2 + above + below
+        self.allowance -= 2 + sum(_bounds(term)[:2])
         return True
+
+
+def is_small(term: Term) -> bool:
+    """Whether it can be multiplied out and factored quickly."""
+    if len(term.free_symbols) > MOST_SYMBOLS:
+        return False
+    above, below, degree = _bounds(term)
+    return above + below <= MOST_MONOMIALS and degree <= HIGHEST_DEGREE
 
 
 def cost(term: Term) -> int:
@@ -85,9 +107,21 @@ def cost(term: Term) -> int:
     return total
 
 
-def _preference(term: Term) -> tuple[int, int]:
-    """Of two forms as short, p * (1 - p) is better than e * p**2."""
-    return cost(term), len(term.free_symbols)
+def size_of_numbers(term: Term) -> int:
+    """Of two forms as short, 2 * mean is simpler than 2 * sum / 5."""
+    number, factors = split(term)
+    parts = [part for base, _ in factors if base.is_Add for part in base.args]
+    return int(abs(number.p) * number.q) + sum(map(size_of_numbers, parts))
+
+
+def symbols_in(terms: list[Term]) -> set[Term]:
+    return {symbol for term in terms for symbol in term.free_symbols}
+
+
+def divisors_in(terms: list[Term]) -> set[Term]:
+    """What the terms divide by, with either sign."""
+    powers = (x for term in terms for x in term.atoms(sympy.Pow) if x.exp < 0)
+    return {sign * x.base for x in powers for sign in (1, -1)}
 
 
 def is_finite(term: Term) -> bool:
@@ -103,6 +137,17 @@ def _factored(term: Term) -> Term:
         groups[frozenset(factor.free_symbols), factor.as_base_exp()[1] > 0].append(factor)
     products = [sympy.Mul(*group) for group in groups.values()]
     return sympy.Mul(*(min(product, sympy.expand(product), key=cost) for product in products))
+
+
+def _in_part_factored(term: Term) -> Iterator[tuple[Term, Term, Term]]:
+    """A sum as x * a + b, for the divisor x that most of its parts share."""
+    parts = sympy.Add.make_args(term)
+    powers = (x for part in parts for x in sympy.Mul.make_args(part) if x.is_Pow)
+    shared = Counter(x for x in powers if x.exp < 0)
+    for x, times in shared.most_common(1):
+        if 1 < times < len(parts):
+            having = [part for part in parts if x in sympy.Mul.make_args(part)]
+            yield x, sum(part / x for part in having), term - sum(having)
 
 
 def _factor(polynomial: Any) -> Term:
@@ -130,10 +175,6 @@ def _solutions(name: Term, value: Term) -> Iterator[tuple[Term, Term]]:
         coefficients = sympy.Poly(above - name * below, symbol).all_coeffs()
         if len(coefficients) == 2:
             yield symbol, -coefficients[1] / coefficients[0]
-
-
-def _divisors(term: Term) -> set[Any]:
-    return {frozenset((x.base, -x.base)) for x in term.atoms(sympy.Pow) if x.exp < 0}
 
 
 def _bounds(term: Term) -> tuple[int, int, int]:

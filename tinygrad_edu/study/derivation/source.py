@@ -10,11 +10,11 @@ import numpy as np
 from ...ops import structure
 from ...ops.elementwise import where
 from ...symbolic import Expr, constant, expand, ordered
-from ...symbolic.printing import REDUCTIONS
+from ...symbolic.printing import ATOM, REDUCTIONS
 from ..text import COLUMNS
-from .builder import dtype_of, is_onehot
 from .chain import Solution
-from .dropped import Dropped
+from .expressions import dtype_of, is_onehot
+from .masking import Masking
 from .writer import Writer, broken, helpers, is_numpy
 
 SPELLED_OUT = (*REDUCTIONS, *vars(structure).values())  # as methods, indexing and the like
@@ -26,18 +26,19 @@ class Source(NamedTuple):
     arguments: dict[str, Any]
 
 
-def source(solution: Solution) -> Source:
-    forward, last = solution.forward, solution.steps[-1]
+def source(solution: Solution, several: bool) -> Source:
+    """The function returns a tuple of gradients if `several` were asked for."""
+    forward = solution.forward
     hints = {x: forward.names[x] for x in solution.named}
     for step in solution.steps:
         hints[step.name] = f"grad_{forward.names[step.value]}"
-    result = _cast(last.formula, dtype_of(last.value))
-    parts, dropped = ordered([result]), Dropped(forward.build, forward.values)
+    results = [_cast(step.name.inputs[0], dtype_of(step.value)) for step in solution.results]
+    parts, masking = ordered(results), Masking(forward.build, forward.values)
     hints |= helpers(parts, hints)
-    plain = _in_numpy(result)
+    plain: dict[Expr, Expr] = {}
+    results = [_in_numpy(x, plain)[x] for x in results]
     hints = {plain[x]: hint for x, hint in reversed(hints.items()) if x in plain}
-    result = plain[result]
-    order = ordered([result])
+    order = ordered(results)
     scatters = [x for x in order if x.op is structure.scatter_add]
     hints = {x: "onehot" if is_onehot(x) else "scattered" for x in scatters} | hints
     hints |= helpers(order, hints)
@@ -45,23 +46,30 @@ def source(solution: Solution) -> Source:
     writer = _SourceWriter()
     needed = {*order, *solution.sums_to_one}
     variables = [x for x in forward.values if x.name is not None and x in needed]
+    if forward.upstream:  # it comes first, as in a rule
+        variables = [forward.upstream, *(x for x in variables if x is not forward.upstream)]
     arguments = {writer.name(x, str(x.name)): x.value for x in variables}
-    name = writer.identifier(f"grad_{forward.names[last.value]}")
+    title = "gradients" if several else f"grad_{forward.names[forward.wanted[0]]}"
+    name = writer.identifier("backward" if forward.upstream else title)
     body = _docstring(solution, writer, variables)
-    for rows in solution.sums_to_one:
-        body.append(
-            f'assert np.allclose({writer.operand(rows)}.sum(axis=-1), 1), "rows must sum to 1"'
-        )
+    for x, axis in solution.sums_to_one.items():
+        total = f"{writer.operand(x, ATOM)}.sum(axis={axis})"
+        body.append(f'assert np.allclose({total}, 1), "the targets must sum to 1"')
     for expr in order:
         if expr.op is not None and expr in hints:
             body += map(_fitted, writer.assign(expr, hints[expr]))
-    body.append(_fitted(f"return {writer.operand(result)}"))
+    if several:
+        for result, value in zip(results, forward.wanted, strict=True):
+            if result not in writer.names:
+                body += map(_fitted, writer.assign(result, f"grad_{forward.names[value]}"))
+    returned = ", ".join(map(writer.operand, results)) + "," * (several and len(results) == 1)
+    body.append(_fitted(f"return {returned}"))
 
     head = ["import numpy as np", ""]
     if missing := [key for key in writer.namespace if key != "np"]:
         head += [f"# Also needs, from your own ops: {', '.join(missing)}", ""]
     head.append("")
-    if any(x.op is where and dropped.is_risky(x) for x in parts):
+    if any(x.op is where and masking.is_risky(x) for x in parts):
         head.append('@np.errstate(all="ignore")  # np.where computes the elements that it drops')
     head += broken(f"def {name}(", f"{', '.join(arguments)}):")
     text = "\n".join(head) + "\n" + textwrap.indent("\n".join(body), "    ") + "\n"
@@ -120,9 +128,8 @@ def _cast(expr: Expr, dtype: np.dtype[Any]) -> Expr:
     return Expr(expr.value.astype(dtype), structure.astype, (expr,), {"dtype": dtype})
 
 
-def _in_numpy(root: Expr, known: dict[Expr, Expr] | None = None) -> dict[Expr, Expr]:
-    """Each expression with ops such as sigmoid replaced by what their forward functions do."""
-    plain = {} if known is None else known
+def _in_numpy(root: Expr, plain: dict[Expr, Expr]) -> dict[Expr, Expr]:
+    """Add to `plain` each expression, with ops such as sigmoid replaced by what they compute."""
     for expr in ordered([root]):
         if expr in plain:
             continue

@@ -12,17 +12,15 @@ from ...ops import elementwise as ew
 from ...ops import reductions
 from ...ops.predicates import PREDICATES
 from ...ops.products import matmul
-from ...ops.structure import astype, broadcast_to, gather, reshape, scatter_add, transpose
+from ...ops.structure import broadcast_to, scatter_add
 from ...symbolic import Expr, ordered
-from .builder import Builder, dtype_of, is_arithmetic, is_built_in, is_number, is_zero
+from .expressions import Builder, dtype_of, is_arithmetic, is_number, is_zero, unnamed_parts
 
-MOVES = (reshape, transpose, gather)
-SUMS = (reductions.sum, scatter_add, matmul)
-SCALINGS = (ew.positive, ew.negative, ew.multiply, ew.divide, astype, broadcast_to)
-UNBOUNDED = (ew.exp, ew.log, ew.log1p, ew.sqrt, ew.power, ew.divide)
+# The linear ops whose coefficients are never negative, so that kept elements can be counted.
+SUMS = (reductions.sum, reductions.mean, scatter_add, matmul)
 
 
-class Dropped:
+class Masking:
     def __init__(self, build: Builder, forward: Container[Expr]) -> None:
         self._build, self._forward = build, forward
         self._sparse: dict[Expr, bool] = {}
@@ -39,7 +37,13 @@ class Dropped:
         self._study(expr)
         return self._risky[expr]
 
-    def kept(self, sparse: Expr) -> Expr:
+    def guarded(self, expr: Expr, sparse: Expr) -> Expr:
+        """`expr`, with 0 for the elements that are dropped from `sparse`."""
+        guard = self._build.apply(ew.where, self._kept_of(sparse), expr, 0)
+        self._build.guards.add(guard)
+        return guard
+
+    def _kept_of(self, sparse: Expr) -> Expr:
         """A condition that is false for the dropped elements."""
         for expr in ordered([sparse]):
             if self.is_sparse(expr) and expr not in self._kept:
@@ -64,14 +68,7 @@ class Dropped:
             return any(sparse[1:])
         if expr.op in (ew.add, ew.subtract):
             return all(self._sparse[x] for x in expr.inputs)
-        return expr.op is scatter_add or self._carrier(expr) is not None
-
-    def _carrier(self, expr: Expr) -> Expr | None:
-        """The input whose dropped elements stay zero through the op."""
-        if expr.op not in (*MOVES, *SUMS, *SCALINGS):
-            return None
-        inputs = expr.inputs if expr.op in (ew.multiply, matmul) else expr.inputs[:1]
-        return next((x for x in inputs if self._sparse[x]), None)
+        return expr.op is scatter_add or any(self._sparse[x] for x in _carriers(expr))
 
     def _condition(self, expr: Expr) -> Expr:
         build, op = self._build, expr.op
@@ -84,16 +81,46 @@ class Dropped:
             return build.apply(op, condition, yes, no)
         if op in (ew.add, ew.subtract):
             return build.apply(PREDICATES[np.bitwise_or], *(self._kept[x] for x in expr.inputs))
-        carrier = self._carrier(expr)
-        if op in SCALINGS and carrier:
-            return self._kept[carrier]
-        # Put the condition through the op itself: moved as it is, or counted against ones.
+        sparse = next((x for x in _carriers(expr) if self._sparse[x]), None)
+        if sparse and (op.elementwise or op is broadcast_to):
+            return self._kept[sparse]
+        # Put the condition through the op itself: moved as it is, counted, or else as NaN.
         inputs = list(expr.inputs)
-        for i, x in enumerate(inputs if op is matmul else inputs[:1]):
-            flags = self._kept[x] if x is carrier else build.number(1.0)
-            inputs[i] = build.spread(flags if op in MOVES else build.real(flags), np.shape(x.value))
+        for i, x in enumerate(inputs):
+            if not op.rule(i):
+                continue
+            if op.moves:
+                flags = self._kept.get(x) or build.number(True)
+            elif x is not sparse:
+                flags = build.number(1.0)
+            elif op in SUMS:
+                flags = build.real(self._kept[x])
+            else:
+                flags = build.apply(ew.where, self._kept[x], np.nan, 0.0)
+            inputs[i] = build.spread(flags, np.shape(x.value))
         result = build.apply(op, *inputs, **expr.params)
-        return result if op in MOVES else build.apply(PREDICATES[np.greater], result, 0)
+        if op in SUMS:
+            return build.apply(PREDICATES[np.greater], result, 0)
+        return result if op.moves else build.apply(PREDICATES[np.isnan], result)
+
+
+def unguarded(expr: Expr, build: Builder, named: Container[Expr]) -> Expr:
+    """For the reader: without the guards that change nothing at the recorded values."""
+    plain: dict[Expr, Expr] = {}
+    for x in unnamed_parts([expr], named):
+        inputs = tuple(plain.get(y, y) for y in x.inputs)
+        if x in build.guards and np.array_equal(x.value, inputs[1].value):
+            plain[x] = inputs[1]
+        elif x.op and inputs != x.inputs:
+            plain[x] = build.share(Expr(x.value, x.op, inputs, x.params))
+    return plain.get(expr, expr)
+
+
+def _carriers(expr: Expr) -> tuple[Expr, ...]:
+    """The inputs whose zeros stay zeros through the op."""
+    if expr.op is None or not expr.op.linear:
+        return expr.inputs[:1] if expr.op is ew.divide else ()
+    return tuple(x for i, x in enumerate(expr.inputs) if expr.op.rule(i))
 
 
 def _may_blow_up(expr: Expr) -> bool:
@@ -103,4 +130,4 @@ def _may_blow_up(expr: Expr) -> bool:
         return is_zero(expr.inputs[1])
     if expr.op is ew.power and is_arithmetic(expr):
         return bool(expr.inputs[1].value < 0)
-    return expr.op in UNBOUNDED or not (is_built_in(expr.op) or expr.op in PREDICATES.values())
+    return not (expr.op.tame or expr.op in PREDICATES.values())

@@ -1,6 +1,8 @@
 """Build expressions so that the same computation is always the same object."""
 
-from collections.abc import Container
+import itertools
+import math
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +12,21 @@ from ...ops import elementwise as ew
 from ...ops.op import Op, Shape
 from ...ops.shortcuts import QUIET
 from ...ops.structure import Slot, astype, broadcast_to, gather, reshape, scatter_add
-from ...symbolic import Expr, constant
+from ...symbolic import Expr, constant, ordered
 
 ARITHMETIC = (ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, ew.positive, ew.square)
 ARANGE = Op("arange", np.arange, vjps=None)
+EYE = Op("eye", np.eye, vjps=None, tame=True)
+# A norm as a divisor. It is shown as the norm; where that is 0, so is what it divides.
+NONZERO = Op("nonzero", lambda norm: np.where(norm == 0, 1, norm), vjps=None, tame=True)
+# A gradient under a short name, as one array: the algebra does not look for its dropped elements.
+WHOLE = Op("whole", lambda gradient: gradient, vjps=None, tame=True)
 
 
 class Builder:
     def __init__(self) -> None:
         self._built: dict[Any, Expr] = {}
+        self.guards: set[Expr] = set()  # each `where` that masking.py added
 
     def number(self, value: Any) -> Expr:
         return self._built.setdefault((type(value), repr(value)), constant(value))
@@ -74,8 +82,31 @@ def dtype_of(expr: Expr) -> np.dtype[Any]:
     return np.asarray(expr.value).dtype
 
 
+def shape_of(expr: Expr) -> Shape:
+    return tuple(np.shape(expr.value))
+
+
+def trimmed(shape: Shape) -> Shape:
+    """Without its leading axes of length 1, which make no difference to broadcasting."""
+    return tuple(itertools.dropwhile(lambda length: length == 1, shape))
+
+
+def fits(expr: Expr, shape: Shape) -> bool:
+    """Whether its value broadcasts to this shape."""
+    own = trimmed(shape_of(expr))
+    pairs = zip(own[::-1], shape[::-1], strict=False)
+    return len(own) <= len(shape) and all(n in (1, m) for n, m in pairs)
+
+
 def is_number(expr: Expr) -> bool:
     return expr.is_constant and isinstance(expr.value, int | float | np.number)
+
+
+def radicand(number: object) -> int | None:
+    """5, if the number is np.sqrt(5) to the last bit."""
+    if not isinstance(number, float) or not 1 < number < 1e6 or number.is_integer():
+        return None
+    return round(number**2) if math.sqrt(round(number**2)) == number else None
 
 
 def is_zero(expr: Expr) -> bool:
@@ -98,20 +129,47 @@ def is_reshape(expr: Expr) -> bool:
     return expr.op is reshape
 
 
-def is_pick(expr: Expr) -> bool:
-    """Whether it indexes a matrix by [np.arange(n), labels], one element from each row."""
-    if expr.op not in (gather, scatter_add) or expr.params["key"] != (Slot.ARRAY, Slot.ARRAY):
+def is_column(expr: Expr) -> bool:
+    """Whether it is v[:, None] for a vector v."""
+    shape = shape_of(expr)
+    return shape[1:] == (1,) and is_reshape(expr) and shape_of(expr.inputs[0]) == shape[:1]
+
+
+def is_outer(expr: Expr) -> bool:
+    """Whether it is u[:, None] * v for two vectors."""
+    if expr.op is not ew.multiply or not is_column(expr.inputs[0]):
         return False
-    matrix = np.shape(expr.value if expr.op is scatter_add else expr.inputs[0].value)
+    return np.ndim(expr.value) == 2 and np.ndim(expr.inputs[1].value) == 1
+
+
+def is_identity(expr: Expr) -> bool:
+    """Whether it is the identity matrix, whatever the inputs are."""
+    shape = shape_of(expr)
+    if len(shape) != 2 or not shape[0] == shape[1] > 1 or expr.value[0, 0] != 1:
+        return False
+    constant = all(x.name is None for x in ordered([expr]))
+    return constant and np.array_equal(expr.value, np.eye(shape[0]))
+
+
+def is_pick(expr: Expr) -> bool:
+    """Whether it takes one element from each row: matrix[np.arange(n), labels], or vector[i]."""
+    if expr.op not in (gather, scatter_add):
+        return False
+    matrix = shape_of(expr if expr.op is scatter_add else expr.inputs[0])
+    if len(matrix) == 1:
+        picked = expr.inputs[0] if expr.op is scatter_add else expr
+        return len(expr.params["key"]) == 1 and not shape_of(picked)
+    if expr.params["key"] != (Slot.ARRAY, Slot.ARRAY):
+        return False
     rows, labels = expr.inputs[1:]
     counts = rows.op is ARANGE and np.shape(rows.value) == np.shape(labels.value) == matrix[:1]
     return counts and len(matrix) == 2 and dtype_of(labels).kind != "b"
 
 
 def is_onehot(expr: Expr) -> bool:
-    if expr.op is not scatter_add or not is_pick(expr) or expr.inputs[0].op is not broadcast_to:
+    if expr.op is not scatter_add or not is_pick(expr):
         return False
-    (fill,) = expr.inputs[0].inputs
+    fill = expr.inputs[0].inputs[0] if expr.inputs[0].op is broadcast_to else expr.inputs[0]
     return is_number(fill) and bool(fill.value == 1)
 
 
@@ -120,6 +178,19 @@ def size(expr: Expr, named: Container[Expr], limit: int) -> int:
     count, stack = 1, list(expr.inputs)
     while stack and count < limit:
         count += 1
-        if (part := stack.pop()) not in named:
+        if (part := stack.pop()) not in named and not is_onehot(part):
             stack += part.inputs
     return count
+
+
+def unnamed_parts(roots: Sequence[Expr], named: Container[Expr]) -> list[Expr]:
+    """The roots and what is written out in them, each after its inputs."""
+    order: dict[Expr, None] = {}
+    stack = [x for x in roots if x not in named]
+    while stack:
+        waiting = [x for x in stack[-1].inputs if x not in order and x not in named]
+        if waiting:
+            stack += reversed(waiting)
+        else:
+            order[stack.pop()] = None
+    return list(order)

@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ...ops.structure import scatter_add
 from ...symbolic import Expr, ordered
 from ...symbolic.printing import ATOM, COMPARISON
 from ..text import numbers, term, width, wrap
-from .builder import is_onehot
 from .chain import Solution
-from .writer import Writer, broken, helpers, is_numpy, unnamed_parts
+from .expressions import NONZERO, is_onehot, radicand, unnamed_parts
+from .writer import Writer, broken, helpers, is_numpy
 
 
 class Line(NamedTuple):
@@ -16,21 +18,20 @@ class Line(NamedTuple):
     forms: list[Expr]  # each equal to the one before
 
 
-class Page(Writer):
+class Lines(Writer):
     """The lines of a derivation, in NumPy's notation but with the library's own ops."""
 
     def __init__(self, solution: Solution) -> None:
         super().__init__()
         forward = solution.forward
         self.chain = solution
-        self.loss = forward.names[forward.root]
+        self.loss = "loss" if forward.upstream else forward.names[forward.root]
         self.labels = {x: forward.names[x] for x in forward.values if x in solution.named}
         self.names = {x: term(label) for x, label in self.labels.items()}
         self._taken.update(forward.names.values())
         self.gradients: dict[Expr, str] = {}  # the name of the value that each belongs to
         self.forward = [Line(x, [x]) for x in self.labels if x.op is not None]
         self.backward = self._backward()
-        self.formula = self.operand(solution.steps[-1].formula)
 
     def _backward(self) -> list[Line]:
         steps, written = self.chain.steps, set(self.names)
@@ -60,8 +61,9 @@ class Page(Writer):
         for related in forward.assumed:
             copy = "a copy of " * (related.op is None)
             notes.append(f"A constant is read as {copy}{self.operand(related)}, which it equals.")
-        for rows in self.chain.sums_to_one:
-            notes.append(f"Each row of {self.operand(rows)} is taken to add up to 1, as it does.")
+        for x, axis in self.chain.sums_to_one.items():
+            part = f"Each {'row' if axis == -1 else 'column'} of " * (np.ndim(x.value) > 1)
+            notes.append(f"{part}{self.operand(x)} is taken to add up to 1, as it does.")
         for x in ordered([forward.root]):
             if x in forward.unnamed:
                 notes.append(f"{self.names[x]} comes from outside the graph: {numbers(x.value)}.")
@@ -83,13 +85,18 @@ class Page(Writer):
         text = super().operand(expr, binding)
         return f"({text})" if expr in self.gradients and binding == ATOM else text
 
+    def literal(self, value: object) -> str:
+        return f"np.sqrt({square})" if (square := radicand(value)) else super().literal(value)
+
     def function(self, expr: Expr) -> str:
         assert expr.op is not None
         return super().function(expr) if is_numpy(expr) else term(expr.op.name)
 
     def _form(self, expr: Expr) -> tuple[str, int]:
+        if expr.op is NONZERO:
+            return self.operand(expr.inputs[0], ATOM), ATOM
         if is_onehot(expr):
-            return f"onehot({self.operand(expr.inputs[2])})", ATOM
+            return f"onehot({self.label(expr)})", ATOM
         if expr.op is scatter_add:
             return f"scatter_add({self.operand(expr.inputs[0])}, at=[{self.key(expr)}])", ATOM
         return super()._form(expr)

@@ -1,0 +1,93 @@
+"""Matrix algebra: I @ A = A, (A @ B.T).T = B @ A.T, A @ x + B @ x = (A + B) @ x."""
+
+from collections import defaultdict
+
+import sympy
+
+from ...ops.op import Shape
+from ...ops.products import matmul
+from ...ops.structure import transpose
+from ...symbolic import Expr
+from .algebra import Algebra
+from .expressions import EYE, shape_of
+from .terms import Term
+
+INV = SOLVE = object()
+Operand = tuple[Term, Shape]
+
+
+def product(algebra: Algebra, left: Operand, right: Operand) -> Term:
+    """The matrix product of two simplified terms."""
+    if (1, 1) in (left[1], right[1]) and len(left[1]) == len(right[1]) == 2:
+        return left[0] * right[0]  # a 1 by 1 matrix only scales a row or a column
+    (j, first), (k, second) = algebra.scalars_out(left[0]), algebra.scalars_out(right[0])
+    a, b = algebra.array(first, left[1]), algebra.array(second, right[1])
+    if EYE in (a.op, b.op):
+        return j * k * (second if a.op is EYE else first)
+    result, masking = algebra.build.apply(matmul, a, b), algebra.masking
+    if len(shape_of(result)) == 2 and (_inverts(algebra, a, b) or _inverts(algebra, b, a)):
+        result = algebra.build.apply(EYE, len(result.value))
+    if masking.is_sparse(result) and masking.is_risky(b if masking.is_sparse(a) else a):
+        result = masking.guarded(result, result)
+    return j * k * algebra.terms.symbol(result, leading=True)
+
+
+def transposed(algebra: Algebra, expr: Expr, axes: Shape = (1, 0)) -> Expr:
+    """The transpose, written with as few transposes as may be."""
+    if expr.op is transpose and [expr.params["axes"][i] for i in axes] == sorted(axes):
+        return expr.inputs[0]
+    if list(axes) == sorted(axes) or (axes == (1, 0) and _is_symmetric(expr)):
+        return expr
+    if axes == (1, 0) and _has_transposed_factor(expr) and expr not in algebra.named:
+        a, b = (transposed(algebra, x) for x in expr.inputs)
+        return algebra.build.apply(matmul, b, a)
+    return algebra.build.apply(transpose, expr, axes=axes)
+
+
+def collected(algebra: Algebra, term: Term) -> Term:
+    """In each sum, take out a factor that several matrix products have in common."""
+    if sum(x.op is matmul for x in algebra.terms.atoms_of(term)) < 2:
+        return term
+    term = term.func(*(collected(algebra, x) for x in term.args))
+    groups: dict[tuple[int, Expr, Shape], dict[Term, Term]] = defaultdict(dict)
+    for part in term.args if term.is_Add else ():
+        scale, rest = algebra.scalars_out(part)
+        if (atom := algebra.terms.atoms.get(rest)) and atom.op is matmul:
+            factors = atom.inputs
+            if [len(shape_of(x)) for x in factors] == [1, 2]:  # x @ A is A.T @ x
+                factors = transposed(algebra, factors[1]), factors[0]
+            for side in 1, 0:
+                common, other = factors[side], factors[1 - side]
+                groups[side, common, shape_of(other)][part] = scale * algebra.term(other)
+    for (side, common, shape), parts in groups.items():
+        if len(parts) > 1:
+            operands = [(algebra.simplify(sum(parts.values()), shape), shape)]
+            operands.insert(side, (algebra.term(common), shape_of(common)))
+            others = [x for x in term.args if x not in parts]
+            return collected(algebra, sympy.Add(product(algebra, *operands), *others))
+    return term
+
+
+def _is_flip(expr: Expr) -> bool:
+    return expr.op is transpose and expr.params["axes"] == (1, 0)
+
+
+def _is_product(expr: Expr) -> bool:
+    return expr.op is matmul and all(len(shape_of(x)) == 2 for x in expr.inputs)
+
+
+def _has_transposed_factor(expr: Expr) -> bool:
+    return _is_product(expr) and any(_is_flip(x) or _has_transposed_factor(x) for x in expr.inputs)
+
+
+def _is_symmetric(expr: Expr) -> bool:
+    """Whether it is so by its form, as X.T @ X and its inverse are."""
+    if _is_product(expr):
+        return any(_is_flip(a) and a.inputs[0] is b for a, b in (expr.inputs, expr.inputs[::-1]))
+    return expr.op is EYE or (expr.op is INV and _is_symmetric(expr.inputs[0]))
+
+
+def _inverts(algebra: Algebra, inverse: Expr, matrix: Expr) -> bool:
+    if _is_flip(inverse) and len(shape_of(matrix)) == 2:
+        inverse, matrix = inverse.inputs[0], transposed(algebra, matrix)
+    return inverse.op is INV and inverse.inputs[0] is matrix
