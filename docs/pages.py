@@ -34,6 +34,11 @@ def blocks(page):
             yield Block(text.count("\n", 0, fence.start()) + 1, fence[2], output)
 
 
+def quotes(page):
+    """The `py` blocks, which are not run: they quote the source."""
+    return [code for kind, code in FENCE.findall(page.read_text(encoding="utf-8")) if kind == "py"]
+
+
 def prose(page):
     """The page without its code blocks."""
     return FENCE.sub("", page.read_text(encoding="utf-8"))

@@ -65,6 +65,20 @@ def test_links_and_named_files_exist(page):
     assert list(broken_references(page)) == []
 
 
+def test_the_guide_quotes_the_source_as_it_stands_and_all_of_the_engine():
+    def lines(code):
+        return "\n".join(line.strip() for line in code.splitlines() if line.strip())
+
+    files = {path: path.read_text(encoding="utf-8") for path in ROOT.glob("tinygrad_edu/**/*.py")}
+    source = lines("\n".join(files.values()))
+    engine = files[ROOT / "tinygrad_edu" / "core" / "engine.py"]
+    unquoted = lines(engine[engine.index("class Node") :])
+    for quote in (lines(quote) for page in PAGES for quote in pages.quotes(page)):
+        assert quote in source
+        unquoted = unquoted.replace(quote, "")
+    assert not unquoted.strip()
+
+
 def test_the_op_table_is_current():
     assert op_table.PAGE.read_text(encoding="utf-8") == op_table.markdown(), "python -m docs.build"
 
@@ -100,7 +114,7 @@ def test_a_wrong_or_missing_output_is_noticed(after, right, tmp_path):
 
 def test_broken_references_are_noticed(tmp_path):
     (tmp_path / "code.py").write_text("def here(): ...\n")
-    right = ["[a](page.md#a-title)", "[`here`](code.py)", "`core/graph.py`"]
+    right = ["[a](page.md#a-title)", "[`here`](code.py)", "`core/engine.py`"]
     broken = ["[a](gone.md)", "[a](#gone)", "[`gone`](code.py)", "[a](code.py#L1)"]
     page = tmp_path / "page.md"
     page.write_text("\n".join(["# A title", *right, *broken, "`core/gone.py`"]))

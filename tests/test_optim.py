@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
@@ -116,3 +118,40 @@ def test_a_bad_step_changes_nothing(kind, grad, cause):
         opt.step()
     assert (good.item(), bad.item()) == (1, 2)
     assert_equal(opt.state_dict(), before)
+
+
+@pytest.mark.parametrize(("kind", "settings", "_"), PYTORCH)
+def test_joining_small_parameters_changes_no_bit(kind, settings, _):
+    rng = np.random.default_rng(0)
+    forms = [((), "f8"), ((2, 3), "f8"), ((3,), "f4"), ((5000,), "f8"), ((4,), "f8"), ((0,), "f8")]
+    starts = [rng.normal(size=shape).astype(dtype) for shape, dtype in forms]
+    together, apart = [T(x) for x in starts], [T(x) for x in starts]
+    opt, singles = kind(together, **settings), [kind([p], **settings) for p in apart]
+    lent = together[1].data
+    for step in range(12):
+        for i, (a, b) in enumerate(zip(together, apart, strict=True)):
+            a.grad = b.grad = None if (step, i) in [(5, 4), (8, 0)] else rng.normal(size=a.shape)
+        if step == 3:
+            together[4].data[0] = apart[4].data[0] = 7
+        for each in opt, *singles:
+            each.step()
+        if step == 10:
+            together, opt, lent = copy.deepcopy((together, opt, lent))
+            lent = together[1].data
+    for a, b in zip(together, apart, strict=True):
+        assert_array_equal(a.numpy(), b.numpy(), strict=True)
+    assert_array_equal(lent, apart[1].numpy())
+    assert_equal(opt.state_dict()["state"], [each.state[0] for each in singles])
+
+
+def test_your_own_update_sees_one_parameter_at_a_time():
+    class Normalised(optim.Adam):
+        def update(self, value, grad, state):
+            shapes.append(value.shape)
+            return super().update(value, grad / np.linalg.norm(grad), state)
+
+    shapes, params = [], [T([1, 2]), T([[3]])]
+    for p in params:
+        p.grad = 1
+    Normalised(params).step()
+    assert shapes == [(2,), (1, 1)]

@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -113,3 +115,38 @@ def test_bad_calls():
         grad(lambda x: (x, x))(1.0)
     with pytest.raises(ValueError, match="shape"):
         tg.jvp(tg.sin, X, np.ones(2))
+
+
+Layer = collections.namedtuple("Layer", "w b")
+PARAMS = {"layers": [Layer(np.array([1.0, 2.0]), 3.0), Layer([4.0], None)], "scale": np.float32(2)}
+
+
+def nested_loss(p):
+    first, second = p["layers"]
+    return p["scale"] * ((first.w**2).sum() * first.b + second.w[0])
+
+
+def test_a_gradient_has_the_structure_of_its_argument():
+    expected = {"layers": [Layer([12, 24], 10), Layer([2], None)], "scale": 19}
+    for got in (
+        tg.grad(nested_loss)(PARAMS),
+        tg.jacobian(nested_loss)(PARAMS),
+        tg.vjp(nested_loss, PARAMS)[1](1.0),
+        tg.grad(lambda k, p: k * nested_loss(p), (0, 1))(1.0, PARAMS)[1],
+    ):
+        np.testing.assert_equal(got, expected)
+        assert type(got["layers"][0]) is Layer and got["scale"].dtype == np.float32
+
+
+def test_second_derivatives_and_tangents_of_nested_arguments():
+    blocks = tg.hessian(nested_loss)(PARAMS)
+    np.testing.assert_equal(blocks["layers"][0].w["layers"][0], Layer(12 * np.eye(2), [4, 8]))
+    tangent = {"scale": 1.0, "layers": [Layer([1.0, 0.0], 0.0), Layer([10.0], None)]}
+    assert tg.jvp(nested_loss, PARAMS, tangent) == (38, 19 + 12 + 20)
+    with pytest.raises(ValueError, match="shape of x"):
+        tg.jvp(nested_loss, PARAMS, {"scale": 1.0})
+
+
+def test_a_plain_list_of_numbers_is_one_array():
+    assert tg.grad(lambda x: x.sum())([[1, 2], [3, 4]]).shape == (2, 2)
+    assert type(tg.grad(lambda p: (p[0] * p[1]).sum())([np.ones(2), np.ones(2)])) is list

@@ -15,8 +15,8 @@ import numpy as np
 
 from . import nested
 from .core import functions
-from .core.buffer import values_of
-from .core.coerce import snapshot, writable
+from .core.buffer import values_of, writable
+from .core.coerce import snapshot
 from .core.engine import Node, apply_rules, topological_order
 from .core.graph import subgraph
 from .core.hints import GradientError

@@ -19,7 +19,7 @@ import numpy as np
 from ..ops.op import Array, Op, Recorder
 from ..ops.shortcuts import QUIET
 from ..ops.structure import Scattered
-from .coerce import PYTHON_NUMBERS, as_result, freeze, snapshot, snapshot_params, writable
+from .coerce import PYTHON_NUMBERS, as_result, freeze, snapshot, snapshot_params
 from .hints import GradientError, describe
 from .origin import describe_site, site_of
 
@@ -169,6 +169,11 @@ def source_of(x: Holder) -> Holder:
 
 
 # Writing
+
+
+def writable(values: Array, dtype: Any = None) -> Array:
+    """A copy that is the caller's own."""
+    return snapshot(values, dtype) if isinstance(values, Recorder) else np.array(values, dtype)
 
 
 def lent_array(x: Holder) -> Array:

@@ -34,11 +34,6 @@ def freeze(value: Array) -> Array:
     return value
 
 
-def writable(values: Array, dtype: Any = None) -> Array:
-    """A copy that is the caller's own."""
-    return snapshot(values, dtype) if isinstance(values, Recorder) else np.array(values, dtype)
-
-
 def real_dtype(dtype: Any) -> np.dtype[Any]:
     """`dtype`, if a Tensor can hold it."""
     checked: np.dtype[Any] = np.dtype(dtype)

@@ -1,5 +1,6 @@
 """The wording of errors: what to call a tensor, and our spelling of PyTorch's names."""
 
+import re
 import sys
 from collections.abc import Collection, Iterable
 from types import FrameType
@@ -116,8 +117,8 @@ class Absent:
 
 
 def listed_names(names: Iterable[str]) -> list[str]:
-    """The names for `dir` and an editor's completion, which should all work."""
-    return [name for name in names if name not in METHODS]
+    """The names for `dir` and an editor's completion, which should all be public and work."""
+    return [name for name in names if name not in METHODS and not re.match("_[^_]", name)]
 
 
 class HintsAtPyTorchNames(type):

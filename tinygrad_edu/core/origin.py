@@ -43,10 +43,14 @@ def is_library(file: str) -> bool:
 
 def find_origin() -> Origin:
     """The place of the nearest caller outside this package and NumPy."""
-    frame = sys._getframe(2)
-    while is_library(frame.f_code.co_filename) and frame.f_back:
-        frame = frame.f_back
-    return frame.f_code, frame.f_lasti, _running.get()
+    frame, running = sys._getframe(2), _running.get()
+    while is_library((code := frame.f_code).co_filename):
+        if code is run_as.__code__ and running:  # which has looked from here already
+            return running[2], running[3], running
+        if (caller := frame.f_back) is None:
+            break
+        frame = caller
+    return code, frame.f_lasti, running
 
 
 def run_as(name: str, path: str | None, f: Callable[..., T], args: Any, kwargs: Any) -> T:

@@ -13,8 +13,8 @@ from ..ops.op import Array
 from ..ops.predicates import is_finite
 from . import buffer
 from .blame import blame_value, gradients_after_nan
-from .buffer import refuse_if_changed, values_of
-from .coerce import snapshot, writable
+from .buffer import refuse_if_changed, values_of, writable
+from .coerce import snapshot
 from .engine import Node, apply_rules, backpropagate, topological_order
 from .graph import Pull
 from .hints import GradientError, HintsAtPyTorchNames, describe, listed_names, unknown_keyword

@@ -23,10 +23,15 @@ def is_record(value: object) -> bool:
     return isinstance(value, kinds) or dataclasses.is_dataclass(type(value))
 
 
+def items(value: object) -> Mapping[Any, Any] | None:
+    """What a list, tuple or dict holds. Saved paths count the fields of a named tuple too."""
+    return dict(enumerate(value)) if isinstance(value, tuple) else nested.children(value)
+
+
 def contents(value: Any) -> Mapping[Any, Any] | None:
     """What an object holds, by key, position or name."""
-    if (items := nested.children(value)) is not None or isinstance(value, _CLOSED):
-        return items
+    if (held := items(value)) is not None or isinstance(value, _CLOSED):
+        return held
     if isinstance(value, UserDict | types.MappingProxyType):
         return value
     if isinstance(value, deque | UserList | Set):
@@ -66,7 +71,7 @@ def _captured(function: types.FunctionType) -> dict[str, Any]:
 def replace(holder: Any, key: Any, array: object) -> None:
     """Put `array` in the place of the one that a record or a module holds under `key`."""
     if isinstance(holder, tuple):
-        nested.children(holder)[key][...] = array  # type: ignore[index]
+        holder[key][...] = array
     elif isinstance(holder, Mapping | Sequence):
         holder[key] = array  # type: ignore[index]
     else:

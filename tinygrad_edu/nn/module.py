@@ -2,7 +2,7 @@
 
 import types
 import warnings
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Container, Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .. import nested
 from ..core import buffer
-from ..core.coerce import snapshot, writable
+from ..core.coerce import snapshot
 from ..core.engine import topological_order
 from ..core.hints import GradientError
 from ..core.origin import in_a_call, run_as
@@ -20,6 +20,8 @@ from . import holders
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+_Place = tuple[Any, object, Any]  # a tensor or an array, what holds it, and under which key
 
 
 def _is_parameter(x: object) -> TypeGuard[Tensor]:
@@ -31,7 +33,7 @@ def _is_array(x: object) -> bool:
 
 
 def _in_containers(value: object) -> Mapping[Any, Any] | None:
-    return value._children() if isinstance(value, Module) else nested.children(value)
+    return value._children() if isinstance(value, Module) else holders.items(value)
 
 
 def _in_records(value: object) -> Mapping[Any, Any] | None:
@@ -105,17 +107,19 @@ class Module:
         # Other holders come second, so that a layer that is in a list too keeps that path.
         for path, x in list(found.values()):
             if _in_containers(x) is None and holders.contents(x):
-                for inner, member in self._held_by(x, path):
+                for inner, member in self._held_by(x, path, found):
                     found.setdefault(id(member), (inner, member))
         return [(dotted(path), x) for path, x in found.values() if isinstance(x, Module | Tensor)]
 
-    def _held_by(self, holder: object, path: Path) -> Iterator[tuple[Path, object]]:
+    def _held_by(
+        self, holder: object, path: Path, known: Container[int]
+    ) -> Iterator[tuple[Path, object]]:
         inside = list(nested.walk(holder, lambda x: None if x is self else _anywhere(x)))
         if not isinstance(holder, types.FunctionType) and any(x is self for _, x in inside):
             return  # it holds this module, as a trainer does, and its other models are not ours
         in_sets = [inner for inner, x in inside if isinstance(x, Set)]
         for inner, x in inside:
-            if isinstance(x, Module) or _is_parameter(x):
+            if id(x) not in known and (isinstance(x, Module) or _is_parameter(x)):
                 if any(inner[: len(start)] == start for start in in_sets):
                     raise TypeError(
                         f"`{dotted(path)}` keeps a layer or a parameter in a set, which has no "
@@ -131,23 +135,20 @@ class Module:
             items = self._children() if holder is self else _in_records(holder) or {}
             yield from (((*path, key), holder, x) for key, x in items.items() if _is_array(x))
 
-    def _places(self) -> tuple[dict[str, tuple[Any, object, Any]], set[str]]:
-        """Its state, as {path: (value, holder, key)}; and the paths of what `forward` has kept."""
+    def _places(self) -> tuple[dict[str, _Place], dict[str, _Place]]:
+        """Its state by path, and what only `forward` has made."""
         members = self._members()
         tensors = {id(x): path for path, x in members if isinstance(x, Tensor)}
-        state: dict[str, tuple[Any, object, Any]] = {}
-        kept = set()
+        state: dict[str, _Place] = {}
+        kept: dict[str, _Place] = {}
         for prefix, module in members:
             if not isinstance(module, Module):
                 continue
             for inner, holder, x in module._arrays():
                 path = dotted((prefix, *inner) if prefix else inner)
-                if _is_parameter(x) or tensors.get(id(x), path) != path:
-                    continue  # a tensor is saved once, under its first path
-                if module._saved is None or dotted(inner) in module._saved:
-                    state[path] = x, holder, inner[-1]
-                else:
-                    kept.add(path)
+                is_state = module._saved is None or dotted(inner) in module._saved
+                is_state &= tensors.get(id(x), path) == path  # once, under its first path
+                (state if is_state else kept)[path] = x, holder, inner[-1]
         state |= {path: (x, None, None) for path, x in self.named_parameters()}
         return {path: state[path] for path in [*tensors.values(), *state] if path in state}, kept
 
@@ -181,7 +182,7 @@ class Module:
         What only `forward` has made, such as an activation that it keeps, is left out.
         """
         places, _ = self._places()
-        return {path: writable(buffer.values_of(x)) for path, (x, _, _) in places.items()}
+        return {path: buffer.writable(buffer.values_of(x)) for path, (x, _, _) in places.items()}
 
     def load_state_dict(self, state: "Mapping[str, ArrayLike | Tensor]") -> None:
         """Take the values that `state_dict` gave: all of them or, on an error, none."""
@@ -189,12 +190,18 @@ class Module:
         # Version 0.1 saved only the leaves in lists, tuples and dicts, and those `forward` kept.
         walk = nested.walk(self, _in_containers)
         required = {dotted(path) for path, x in walk if isinstance(x, Tensor) and x.is_leaf}
-        missing, unexpected = places.keys() - state.keys(), state.keys() - places.keys() - kept
+        missing, unexpected = (
+            places.keys() - state.keys(),
+            state.keys() - places.keys() - kept.keys(),
+        )
         if missing & required or unexpected:
             raise ValueError(
                 f"the state is for another model: it lacks {sorted(missing)} "
                 f"and has {sorted(unexpected)} too many"
             )
+        for path in state.keys() & kept.keys():
+            if np.shape(state[path]) == kept[path][0].shape:
+                places[path] = kept[path]
         values = {
             path: _loaded(path, state[path], places[path][0]) for path in places.keys() - missing
         }

@@ -1,10 +1,13 @@
 """Mutation and aliasing."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tinygrad_edu import GradientError, Tensor, no_grad, optim
+import tinygrad_edu as tg
+from tinygrad_edu import GradientError, Tensor, nn, no_grad, optim
 
 
 def T(values):
@@ -197,3 +200,96 @@ def test_an_update_of_a_recorded_slice_is_not_lost_silently():
     row = T([[1, 2]])[0]
     with no_grad(), pytest.raises(GradientError, match=r"\.data"):
         row -= 1
+
+
+def each_element(w):
+    for p in w:
+        p -= 1
+
+
+def each_elements_data(w):
+    for i in range(len(w)):
+        w[i].data -= 1
+
+
+def each_element_rebound(w):
+    for p in w:
+        p.data = p.numpy() - 1
+
+
+@pytest.mark.parametrize("write", [each_element, each_elements_data, each_element_rebound])
+@pytest.mark.parametrize("shape", [(2,), (2, 1)])
+def test_a_write_to_an_element_of_a_parameter_reaches_it(write, shape):
+    w = T(np.reshape([1, 2], shape))
+    with no_grad():
+        write(w)
+    assert w.numpy().ravel().tolist() == [0, 1]
+
+
+def test_an_element_of_a_constant_is_a_copy_as_in_numpy():
+    x = Tensor([1.0, 2.0])
+    total = x[0]
+    total += x[1]
+    assert (total.item(), x.tolist()) == (3, [1, 2])
+
+
+def test_an_update_under_no_grad_keeps_a_results_graph():
+    a, scale = T(3), T(0.5)
+    h = a * 2
+    with no_grad():
+        h *= scale
+    (h * h).backward()
+    assert (a.grad, scale.grad) == (6, None)
+
+
+def test_setting_data_cannot_cut_a_graph():
+    layer = nn.Linear(1, 1, bias=False)
+    before = layer.weight.numpy()
+    for put in (
+        lambda w: setattr(layer.weight, "data", w),
+        lambda w: layer.load_state_dict({"weight": w}),
+    ):
+        with pytest.raises(GradientError, match="would cut its graph"):
+            tg.grad(lambda w, put=put: put(w) or (layer([[1.0]]) ** 2).sum())([[3.0]])
+    assert_array_equal(layer.weight.numpy(), before)
+    layer.weight.data = layer.weight * 0
+    assert layer.weight.item() == 0
+
+
+def test_a_long_chain_of_views():
+    whole = x = Tensor(np.zeros(2001))
+    for _ in range(2000):
+        x = x[1:]
+    x[0] = 5
+    assert whole.tolist()[-2:] == [0, 5]
+
+
+def peak_bytes(f):
+    tracemalloc.start()
+    try:
+        f()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("keeps_the_array", [False, True])
+def test_a_written_table_is_not_copied_at_each_use(keeps_the_array):
+    table = T(np.ones((2000, 64)))
+    kept = table.data if keeps_the_array else None
+    table.data[0] = 2
+    peak = peak_bytes(lambda: sum(table[i].sum() for i in range(100)).backward())
+    assert peak < 4 * table.size * 8 and table.grad.sum() == 6400
+    assert kept is None or kept is table.data
+
+
+@pytest.mark.parametrize("hold", [lambda a: a, lambda a: a[:1], memoryview])
+def test_a_lent_array_that_is_still_held_stays_live(hold):
+    x, w = Tensor([0.0, 1.0]), T([1, 1])
+    held = hold(x.data)
+    first = (x * w).sum()
+    held[0] = -0.0
+    assert np.signbit((x * 1).numpy()[0])
+    held[0] = 7.0
+    (first + (x * w).sum()).backward()
+    assert_array_equal(w.grad, [7, 2])

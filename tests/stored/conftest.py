@@ -1,0 +1,1 @@
+collect_ignore = ["write_version_1.py"]
