@@ -1,7 +1,8 @@
-"""Python state: the compiled function follows it, or refuses. It is never stale."""
+"""Python state: the compiled function follows it, or runs plain. It is never stale."""
 
 import collections
 import concurrent.futures
+import copy
 import dataclasses
 import functools
 import gc
@@ -9,6 +10,7 @@ import importlib
 import logging
 import math
 import random
+import sys
 import time
 import types
 import weakref
@@ -20,11 +22,12 @@ from numpy.testing import assert_allclose
 
 import tinygrad_edu as tg
 import tinygrad_edu.jit
-from tinygrad_edu import Tensor, nn, no_grad
-from tinygrad_edu.jit import JitError
+from tinygrad_edu import Tensor, nn, no_grad, optim
+from tinygrad_edu.jit import allowed
 
 X = np.array([1.0, 2.0])
 SCALE = 2.0
+LOG = logging.getLogger("unused")
 
 
 def helper(x):
@@ -187,28 +190,177 @@ def test_an_index_out_of_range(jit):
 
 
 def hazards():
-    rng, items, log, queue = np.random.default_rng(0), iter(range(9)), [], collections.deque()
-    config = Config()
+    items, log, queue, config = iter(range(9)), [], collections.deque(), Config()
+
+    def catching(x):
+        try:
+            return x
+        finally:
+            config.scale += 1
+
     return [
-        (lambda x: x + np.random.rand(), "np.random.*random numbers"),
-        (lambda x: x + rng.normal(), "rng.*random numbers"),
-        (lambda x: x + random.random(), "random numbers"),
-        (lambda x: nn.Linear(2, 1)(x), "random numbers"),
+        (lambda x: x + np.random.rand(), "np.random.*Generator"),
+        (lambda x: x + random.random(), "random.random.*Generator"),
+        (lambda x: np.random.default_rng().random(2), "default_rng.*Generator"),
+        (lambda x: nn.Linear(2, 1)(x).detach(), "Linear.*at random"),
         (lambda x: x + time.time(), "time.time"),
-        (lambda x: x + next(items), "items.*an iterator"),
-        (lambda x: x * getattr(config, "sc" + "ale"), "getattr.*computed"),
+        (lambda x: x + next(items), "items.*iterator"),
+        (lambda x: x * getattr(config, "sc" + "ale"), "getattr"),
         (lambda x: x * config.__dict__["scale"], "__dict__"),
-        (lambda x: print(x), "print"),
-        (lambda x: queue.append(x), "deque"),
-        (lambda x: log.append(x) or len(log), "log.*grows"),
+        (lambda x: x * (x.sum().item().__class__ is float), "__class__"),
+        (lambda x: print(end=""), "print"),
+        (lambda x: queue.append(x), "queue.*deque"),
+        (lambda x: log.append(x) or len(log), "adds items to `log`"),
+        (catching, "a try statement, in catching"),
     ]
 
 
 @pytest.mark.parametrize(("f", "message"), hazards())
-def test_what_cannot_be_guarded_is_refused(jit, f, message):
-    with pytest.raises(JitError, match=message):
-        jit(f)(X)
-    assert all(cell.cell_contents != [X] for cell in f.__closure__ or ())
+def test_what_is_not_on_the_list_runs_plain_with_one_warning_that_names_it(f, message):
+    compiled = tinygrad_edu.jit.jit(f)
+    with pytest.warns(UserWarning, match=message) as caught:
+        for _ in range(20 if "items" not in message else 3):
+            compiled(X)
+    assert len(caught) == 1 and caught[0].filename == __file__
+    assert compiled.plain_calls == (20 if "items" not in message else 3)
+
+
+def test_an_unknown_instruction_runs_plain(monkeypatch):
+    monkeypatch.setattr(allowed, "_INSTRUCTIONS", allowed._INSTRUCTIONS - {"UNARY_INVERT"})
+    with pytest.warns(UserWarning, match="the instruction UNARY_INVERT"):
+        assert tinygrad_edu.jit.jit(lambda a_new_name: ~a_new_name)(1) == -2
+
+
+def test_a_trace_alters_nothing_and_sets_no_trace_function(jit):
+    model, count = nn.Linear(2, 1, rng=0), 0
+    opt = optim.Adam(model.parameters())
+
+    def step(x):
+        nonlocal count
+        count += 1
+        model(helper(x)).sum().backward()
+        opt.step()
+
+    def state():
+        spaces = vars(model), vars(opt), opt.state[0], vars(Tensor), vars(optim), globals()
+        held = [x for space in spaces for x in space.values()]
+        return [*map(id, held), count, model.weight.tolist(), model.bias.grad, sys.gettrace()]
+
+    def watch(frame, event, argument):  # as another thread could, at any moment
+        if frame.f_code in (step.__code__, helper.__code__, optim.Adam.update.__code__):
+            seen.append(state())
+
+    before, seen = state(), []
+    sys.setprofile(watch)
+    try:
+        jit(step, backend="numpy")(X)
+    finally:
+        sys.setprofile(None)
+    assert len(seen) == 8 and all(x == before for x in seen)
+    assert count == 1
+
+
+def test_a_patched_layer_and_a_method_that_is_overridden_later(jit, monkeypatch):
+    class Squash(nn.Tanh):
+        pass
+
+    layer = Squash()
+
+    def f(x):
+        return layer(x)
+
+    changes = [
+        lambda: monkeypatch.setattr(nn.Tanh, "forward", lambda self, x: x * SCALE),
+        lambda: monkeypatch.setitem(globals(), "SCALE", 7.0),
+        lambda: setattr(Squash, "forward", lambda self, x: -x),
+        lambda: setattr(layer, "forward", np.exp),
+    ]
+    follows(jit(f), f, changes, X)
+
+
+def test_a_patched_tensor_runs_plain(monkeypatch):
+    monkeypatch.setattr(Tensor, "scaled", lambda x: x * SCALE, raising=False)
+    f = tinygrad_edu.jit.jit(lambda x: x.scaled())
+    with pytest.warns(UserWarning, match="Tensor.scaled"):
+        f(Tensor(X))
+    monkeypatch.setitem(globals(), "SCALE", 7.0)
+    assert f(Tensor(X)).tolist() == [7, 14]
+
+
+def test_a_deep_copy_trains_itself(jit):
+    class Trainer:
+        def __init__(self):
+            self.w, self.step = Tensor(X), jit(self._step)
+
+        def _step(self):
+            self.w += 1
+
+    trainer = Trainer()
+    trainer.step()
+    clone = copy.deepcopy(trainer)
+    clone.step()
+    assert (trainer.w.tolist(), clone.w.tolist()) == ([2, 3], [3, 4])
+
+
+def test_a_compiled_layer_inside_a_module_is_trained(jit):
+    layer = nn.Linear(2, 1, rng=0)
+    model = nn.Sequential(jit(layer))
+    assert model[0].function is model[0].__wrapped__ is layer
+    opt, before = optim.SGD(model.parameters(), lr=1), layer.weight.numpy()
+    step = jit(lambda x: (model(x).sum().backward(), opt.step()))
+    step(X)
+    assert_allclose(layer.weight.numpy(), before - X[:, None])
+    assert step.plain_calls == 0
+
+
+@pytest.mark.parametrize("wrap", [np.array, Tensor])
+def test_a_write_to_a_returned_view_reaches_its_source(jit, wrap):
+    f = jit(lambda x: (x[:2], (y := x * 2), y.reshape(2, 2).T))
+    for _ in range(2):
+        x = wrap(np.ones(4))
+        part, double, square = f(x)
+        part[0], square[0, 1] = 5, 7
+        assert (x.tolist(), double.tolist()) == ([5, 1, 1, 1], [2, 2, 7, 2])
+    assert f.plain_calls == 0
+
+
+@pytest.mark.parametrize(
+    ("f", "good", "bad", "error"),
+    [
+        (lambda i: [X[i], 1][1], (0, 1), 2, IndexError),
+        (lambda i: [X[i], 1][1], (np.array([0]),), np.array([2]), IndexError),
+        (lambda n: [1 / n, 1][1], (1, 2), 0, ZeroDivisionError),
+        (lambda t: [math.log(t), 1][1], (1.0, 2.0), -1.0, ValueError),
+        (lambda a: [np.linalg.inv(a), 1][1], (np.eye(2),), np.ones((2, 2)), np.linalg.LinAlgError),
+    ],
+)
+def test_an_unused_result_still_raises(jit, f, good, bad, error):
+    compiled = jit(f)
+    assert [compiled(x) for x in good] == [1] * len(good) and compiled.plain_calls == 0
+    with pytest.raises(error):
+        compiled(bad)
+
+
+def test_an_array_has_only_the_methods_of_an_array(jit):
+    with pytest.raises(AttributeError, match="relu"):
+        jit(lambda x: x.relu())(X)
+
+
+def test_a_failed_check_leaves_the_generator_as_the_plain_function_does(jit):
+    def run(wrap):
+        rng, w = np.random.default_rng(0), Tensor(X, requires_grad=True)
+
+        @wrap
+        def step(x):
+            (w * x * rng.random(2)).sum().backward()
+            return rng.integers(9)
+
+        results = [step(X), step(X)]
+        with pytest.raises(tg.GradientError):
+            step(X * np.inf)
+        return [*results, step(X), rng.random(), *w.grad]
+
+    assert_allclose(run(jit), run(lambda f: f))
 
 
 def test_what_cannot_be_traced_runs_plain_and_says_so(jit):
@@ -226,7 +378,7 @@ def test_what_cannot_be_traced_runs_plain_and_says_so(jit):
 
 def test_endless_variety_stops_being_traced(jit):
     f = jit(lambda x, word: len(word))
-    with pytest.warns(UserWarning, match="traced this function 16 times"):
+    with pytest.warns(UserWarning, match="traced 16 times"):
         assert [f(X, "a" * n) for n in range(40)] == list(range(40))
     assert f.traces == 16
 
@@ -298,20 +450,21 @@ def test_imports_inside_a_function(jit, tmp_path, monkeypatch):
     follows(jit(module.f), module.f, [lambda: setattr(module.settings.config, "scale", 3.0)], X)
 
 
-def test_a_refusal_comes_when_the_branch_is_taken(jit):
-    log, calls = logging.getLogger("unused"), [0]
+def test_it_runs_plain_only_when_the_branch_is_taken(jit):
+    calls = [0]
 
     @jit
     def f(x, loud):
         calls[0] += 1
         if loud:
-            log.info("hello")
+            LOG.info("hello")
         return x + 1
 
     assert_allclose(f(X, False), X + 1)
-    with pytest.raises(JitError, match=r"`log`.*a Logger"):
+    with pytest.warns(UserWarning, match="`LOG`, a Logger"):
         f(X, True)
-    assert calls == [1]
+    f(X, False)
+    assert calls == [3] and f.plain_calls == 1
 
 
 def test_threads_share_a_compiled_function(jit):
@@ -352,7 +505,11 @@ def test_a_module_that_computes_its_attributes(jit):
     def f(x):
         return x * settings.scale
 
-    follows(jit(f), f, [lambda: values.update(scale=3.0)], X)
+    compiled = jit(f)
+    with pytest.warns(UserWarning, match="settings.scale"):
+        compiled(X)
+    values.update(scale=3.0)
+    assert_allclose(compiled(X), 3 * X)
 
 
 def test_a_write_to_a_slice_reaches_its_tensor(jit):

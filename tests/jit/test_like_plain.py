@@ -1,6 +1,7 @@
 """Steps as users write them. Each case builds (step, arguments of call i, state to look at)."""
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -189,7 +190,7 @@ def truth_values_of_numbers():
     return lambda k: ((k > 1) & (k < 5)) + ((k > 2) | (k < 1)) + ~k, lambda i: (i,), list
 
 
-@compiled
+@uncompiled
 def text_made_from_a_record():
     config = types.SimpleNamespace(mode="")
     return lambda: len(f"{config}"), lambda i: setattr(config, "mode", "a" * (i % 3)) or (), list
@@ -235,7 +236,7 @@ def float_and_int_as_types():
     return step, lambda i: (5 * X[i], i + 0.5), list
 
 
-@compiled
+@uncompiled
 def an_op_that_cannot_be_traced_through():
     erf = tg.Op("erf", lambda x: np.vectorize(math.erf)(x), [lambda g, out, x: g * np.exp(-x * x)])
     return training(lambda model, x, y: erf(model(x)).sum())
@@ -436,7 +437,7 @@ def an_op_made_inside_the_step():
     return tg.grad(relu), vector, list
 
 
-@uncompiled
+@compiled
 def an_op_that_saves_for_its_rule():
     saved = types.SimpleNamespace(mask=None)
 
@@ -502,6 +503,206 @@ def an_overflow_that_is_to_raise():
             return x
 
     return step, lambda i: (X[i] * 10.0**i,), list
+
+
+@compiled
+def a_comparison_gives_a_real_bool():
+    def step(x, epoch):
+        warm = epoch < 3
+        return x * 0.1 if warm is True else x
+
+    return step, lambda i: (X[i], i), list
+
+
+@compiled
+def a_test_for_nan_gives_a_real_bool():
+    def update(opt):
+        if math.isnan(opt.params[0].grad.sum().item()) is False:
+            opt.step()
+
+    return training(update=update)
+
+
+@compiled
+def a_changing_number_among_other_python_values():
+    def step(n, t):
+        return len(n * [0] + [1] * n) + len(n * "ab") + (n == "auto") + (t + 1).is_integer()
+
+    return step, lambda i: (i % 2, i % 2 / 2), list
+
+
+@compiled
+def powers_whose_type_depends_on_a_sign():
+    def step(n):
+        return isinstance(2**n, int) + 2**n
+
+    return step, lambda i: (3 - i,), list
+
+
+@compiled
+def two_equal_records():
+    a, b = types.SimpleNamespace(v=1.0), types.SimpleNamespace(v=1.0)
+    return lambda x: x * (2 if a == b else 3), lambda i: setattr(a, "v", i % 3) or (X[i],), list
+
+
+@compiled
+def numpy_truth_values_compared_by_identity():
+    return lambda x: (x[0] > 0) is (x[1] > 0), vector, list
+
+
+@compiled
+def a_cached_property_that_is_deleted():
+    class Settings:
+        base = 1.0
+
+        @functools.cached_property
+        def scale(self):
+            return 2 * self.base
+
+    settings = Settings()
+
+    def args(i):
+        settings.base = i
+        if i % 3 == 1:
+            del settings.scale
+        return vector(i)
+
+    return lambda x: x * settings.scale, args, lambda: vars(settings)
+
+
+@compiled
+def zero_grad_of_a_module_with_all_sorts_of_attributes():
+    class Net(nn.Module):
+        def __init__(self):
+            self.parts = types.SimpleNamespace(layer=nn.Linear(3, 2, rng=0))
+            self.rng, self.activation = np.random.default_rng(0), lambda x: np.tanh(x)
+
+        def forward(self, x):
+            return self.activation(self.parts.layer(x)) + self.rng.normal()
+
+    net = Net()
+    return training(update=lambda opt: [opt.step(), net.zero_grad()], model=net)
+
+
+class Dropout(nn.Module):
+    def __init__(self, rng):
+        self.rng, self.p = rng, 0.25
+
+    def forward(self, x):
+        return x * (self.rng.random(x.shape, dtype=np.float32) >= self.p) / (1 - self.p)
+
+
+@compiled
+def dropout_twice_from_one_generator():
+    rng = np.random.default_rng(0)
+    layers = nn.Linear(3, 5, rng=0), Dropout(rng), nn.Linear(5, 2, rng=1), Dropout(rng)
+    step, args, state = training(model=nn.Sequential(*layers))
+    return step, args, lambda: [state(), rng.random()]
+
+
+@compiled
+def draws_on_either_side_of_a_branch():
+    rng = np.random.default_rng(0)
+
+    def step(x, scale):
+        batch = X[rng.integers(len(X), size=4)][rng.permutation(4)]
+        rng.random(3)  # which is unused, and still moves the generator
+        if rng.random() < 0.5:
+            return batch + rng.uniform(0, scale)
+        return batch * rng.normal(x.mean(), np.abs(x), (4, 3))
+
+    return step, lambda i: (X[i], i + 1.0), rng.random
+
+
+@uncompiled
+def a_shuffle_in_place():
+    rng, order = np.random.default_rng(0), np.arange(5)
+    return lambda: rng.shuffle(order), lambda i: (), lambda: order
+
+
+@uncompiled
+def an_abstract_class_asked_of_a_changing_number():
+    return lambda t: 1 + isinstance(t, collections.abc.Iterable), lambda i: (i / 2,), list
+
+
+@uncompiled
+def a_user_dict():
+    settings = collections.UserDict(k=1.0)
+    return lambda x: x * settings["k"], lambda i: settings.update(k=i) or vector(i), list
+
+
+@uncompiled
+def a_method_of_an_enum():
+    scale = [1.0]
+
+    class Mode(enum.Enum):
+        TRAIN = 1
+
+        def scale(self):
+            return scale[0]
+
+    mode = Mode.TRAIN
+    return lambda x: x * mode.scale(), lambda i: scale.insert(0, i) or vector(i), list
+
+
+@uncompiled
+def a_vectorized_function():
+    scale = [1.0]
+    f = np.vectorize(lambda x: x * scale[0])
+    return lambda x: f(x) + f(1.0), lambda i: scale.insert(0, i) or vector(i), list
+
+
+@uncompiled
+def a_context_manager_as_a_decorator():
+    count = [0]
+
+    @contextlib.contextmanager
+    def counted():
+        count[0] += 1
+        yield
+
+    return counted()(lambda x: x * 2), vector, lambda: count
+
+
+@uncompiled
+def an_error_that_exit_swallows():
+    class Quiet:
+        def __enter__(self):
+            pass
+
+        def __exit__(self, *error):
+            return True
+
+    def step(i):
+        with Quiet():
+            return X[i + 20]
+        return X[0]
+
+    return step, lambda i: (i,), list
+
+
+@uncompiled
+def an_error_that_a_group_swallows():
+    def step(i):
+        row = X[0]
+        try:
+            row = X[i + 20]
+        except* IndexError:
+            pass
+        return row
+
+    return step, lambda i: (i,), list
+
+
+@uncompiled
+def writing_through_a_row_of_a_tensor():
+    table = Tensor(X)
+
+    def step(i):
+        row = table[i]
+        row += 1
+
+    return step, lambda i: (i,), table.numpy
 
 
 def flat(tree):

@@ -319,7 +319,7 @@ def index(x: T, key: object) -> T:
             parts.append(slice(*[None if i is None else operator.index(i) for i in bounds]))
         elif part is None or part is Ellipsis:
             parts.append(part)
-        elif type(part) is int or isinstance(part, np.integer):
+        elif isinstance(part, (int, np.integer)) and not isinstance(part, bool):
             parts.append(int(part))
         else:
             array = _array(part)

@@ -1,6 +1,5 @@
 """A small tracing compiler. Read trace.py, passes.py and emit.py first, in that order."""
 
-from .compiled import jit
-from .purity import JitError
+from .compiled import JitError, jit
 
 __all__ = ["JitError", "jit"]

@@ -1,30 +1,31 @@
 """Write the second half of a compiled call: store what the function stored, return its result."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core.buffer import assign, lent_array, rebind, values_of
+from ..core import buffer
 from ..core.coerce import freeze
 from ..core.engine import Node
 from ..core.hints import GradientError
+from ..core.modes import no_grad
 from ..core.tensor import Tensor, from_values
+from ..nested import flatten
 from ..ops import Op
 from ..ops.structure import astype
 from ..symbolic import Expr, constant
 from ..symbolic.expr import Untraceable
-from .guards import ABSENT, Guards, keys_of
-from .purity import is_atom, refuse
-from .tracer import Tracer
-
-
-class NeedsGraph(Exception):
-    """The caller may call backward() on the result, so the plain function has to record it."""
+from .allowed import is_atom, is_data_only
+from .capture import Capture, NeedsPlainCall
+from .lazy_copies import TensorCopy
+from .tracer import Tracer, signature
 
 
 class _NoGraph:
+    """The parents of a compiled step's loss. The backward pass is the first to look at them."""
+
     def __iter__(self) -> NoReturn:
         raise GradientError(
             "this tensor came from a compiled step, which keeps no graph. Call backward() inside "
@@ -32,181 +33,222 @@ class _NoGraph:
         )
 
 
-_SEALED = Op("jit", np.positive, vjps=None), (), (), None, _NoGraph()
+_JIT, _NO_GRAPH = Op("jit", np.positive, vjps=None), _NoGraph()
 
 
-def _sealed(values: Any) -> Tensor:
-    result = object.__new__(Tensor)
-    Node.__init__(result, freeze(values), *_SEALED)  # type: ignore[arg-type]
-    return result
+def _without_graph(values: Any) -> Tensor:
+    tensor = object.__new__(Tensor)
+    Node.__init__(tensor, freeze(values), _JIT, (), (), None, _NO_GRAPH)  # type: ignore[arg-type]
+    return tensor
 
 
-def _leaf(values: Any, requires_grad: bool = False, name: str | None = None) -> Tensor:
+def _leaf(values: Any, requires_grad: bool, keeps_grad: bool, name: str | None) -> Tensor:
     leaf = from_values(freeze(values))
-    leaf.requires_grad, leaf.name = requires_grad, name
+    leaf._requires_grad, leaf._keeps_grad, leaf.name = requires_grad, keeps_grad, name
     return leaf
 
 
-def map_leaves(f: Callable[[Any], Any], tree: Any) -> Any:
-    """Apply f to the tensors, arrays and numbers in a result made of tuples, lists and dicts."""
-    if isinstance(tree, Tensor | np.ndarray | np.number | np.bool_ | int | float):
-        return f(tree)
-    if isinstance(tree, dict):
-        return {key: map_leaves(f, x) for key, x in tree.items()}
-    if isinstance(tree, tuple | list):
-        return getattr(tree, "_make", type(tree))([map_leaves(f, x) for x in tree])
-    return tree
+@no_grad()
+def _part(x: Tensor, steps: list[tuple[Op, dict[str, Any]]]) -> Tensor:
+    for op, params in steps:
+        x = op(x, **params)
+    return x
 
 
-def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(lambda x: found.append(values_of(x)), tree)
-    return found
+def is_numeric(x: Any) -> bool:
+    """Whether this part of a result is one that `repeat` stacks."""
+    return isinstance(x, Tensor | np.ndarray | np.number | np.bool_ | int | float)
+
+
+def numeric_leaves(result: Any) -> list[Any]:
+    return [buffer.values_of(x) for x in flatten(result)[0].values() if is_numeric(x)]
 
 
 class Effects:
-    """Compares the state after a trace with that before. Make it while the stand-ins are in."""
+    """Compares the copies after a trace with what they held before it."""
 
-    def __init__(
-        self, found: Guards, rebound: set[Tensor], result: Any, args: Any, kwargs: Any
-    ) -> None:
-        self.found = found
-        self.rebound = rebound
+    def __init__(self, capture: Capture, result: Any) -> None:
+        self.capture = capture
         self.outputs: list[Expr] = []
-        self.locals: list[str] = []
-        self.built: dict[int, tuple[Any, str]] = {}  # holds each object, so its id stays its own
-        self.indices: dict[int, tuple[Any, int]] = {}
+        self.locals: list[str] = []  # each output's name in the code
+        self.labels: dict[int, str] = {}  # what `source` calls some of the outputs
+        self.positions: dict[int, tuple[Any, int]] = {}  # holds each value, so its id stays its own
+        self.built: dict[int, tuple[Any, str]] = {}
         self.lines: list[str] = []  # make new objects
         self.commit: list[str] = []  # put them in place
-        self.written: list[Tensor] = []
-        # The input arrays that it changes in place, and all the arrays that are there already.
-        self.overwritten = [x for x, tracer in found.tracers.items() if tracer.expr is not x]
-        self.existing = {
-            id(lent_array(x)): f"{found.seen[id(x)].local}.data"
-            for x in found.tensors
-            if lent_array(x) is not None and x not in rebound
-        } | {id(s.stand_in): s.local for s in found.seen.values() if type(s.value) is np.ndarray}
-        self.can_loop = True
-        self.labels: dict[int, str] = {}
+        self.written: list[str] = []  # the tensors whose values change
+        self.lent: list[str] = []  # the others whose .data was read
+        self.existing = dict(capture.originals)
+        self.memory: set[int] = set()  # of the real arrays that the function made and gives out
+        self.overwritten = [  # the input arrays that it changes in place
+            x
+            for x, now in capture.tracers.items()
+            if now.expr is not x and id(now) in self.existing
+        ]
+        self.can_loop = not capture.draws
 
-        for value in leaves(result):
+        for value in numeric_leaves(result):
             self.add_output(value)
         self.results = len(self.outputs)
-        self.store_tensors()
-        for x in self.overwritten:
-            self.commit.append(f"{found.inputs[x]}[...] = {self.output(found.tracers[x])}")
-        self.trains = bool(self.commit)
-        self.store_places()
+        for view, values in capture.unlinked_views:
+            if view.out is not values or _is_changed(buffer.values_of(view), values):
+                raise Untraceable("it writes into a view, or an array that has one")
+        for x in capture.tensors:
+            self.store_values(x)
+        for expr in self.overwritten:
+            self.commit.append(
+                f"{capture.inputs[expr]}[...] = {self.output(capture.tracers[expr])}"
+            )
+        self.trains = bool(self.commit) or any(
+            x._slots().get("_grad", x) is not x._before.get("_grad", x) for x in capture.tensors
+        )
+        self.store_variables()
         self.result = self.build(result, returned=True)
-        self.feedback = dict(self.next_inputs(args, kwargs))
-        self.labels |= {
-            i: f"new_{x.name}" for x, i in self.feedback.items() if i not in self.labels
-        }
+        self.feedback = dict(self.next_inputs())
+        self.labels = {i: f"new_{x.name}" for x, i in self.feedback.items()} | self.labels
         self.labels |= dict.fromkeys(range(self.results), "result")
 
     def add_output(self, value: Any) -> None:
-        self.indices.setdefault(id(value), (value, len(self.outputs)))
-        self.outputs.append(value.expr if isinstance(value, Tracer) else constant(value))
-        self.locals.append(self.found.identifier("out"))
+        self.positions.setdefault(id(value), (value, len(self.outputs)))
+        self.outputs.append(value.expr if type(value) is Tracer else constant(value))
+        self.locals.append(self.capture.identifier("out"))
 
-    def index(self, value: Any) -> int:
-        if id(value) not in self.indices:
+    def position(self, value: Any) -> int:
+        if id(value) not in self.positions:
             self.add_output(value)
-        return self.indices[id(value)][1]
+        return self.positions[id(value)][1]
 
     def output(self, value: Any) -> str:
-        return self.locals[self.index(value)]
+        return self.locals[self.position(value)]
 
-    def store_tensors(self) -> None:
-        for x, (values, grad) in self.found.tensors.items():
-            local = self.found.seen[id(x)].local
-            if x in self.rebound:
-                self.written.append(x)
-                store = self.found.refer(rebind, "rebind")
-                self.commit.append(f"{store}({local}, {self.output(values_of(x))})")
-            elif values_of(x) is not values and not _only_copies(values_of(x), values):
-                self.written.append(x)
-                store = self.found.refer(assign, "assign")
-                self.commit.append(f"{store}({local}, {self.output(values_of(x))})")
-            if x._grad is not grad:
-                self.commit.append(f"{local}._grad = {self.build(x._grad)}")
-                if x._grad is not None:
-                    self.labels[self.index(x._grad)] = f"{values.expr.name}_grad"
+    def call(self, function: Any, *arguments: str) -> str:
+        name = self.capture.refer(function, getattr(function, "__name__", "function"))
+        return f"{name}({', '.join(arguments)})"
 
-    def store_places(self) -> None:
-        for container, before, label in self.found.containers:
-            if keys_of(container) != keys_of(before):
-                raise refuse(label, "a container that it grows or shrinks; return the new values")
-        for place in self.found.places.values():
-            now = place.get()
-            if now is ABSENT and place.stand_in is not ABSENT:
-                raise refuse(place.label, "something that it deletes; set it to None")
-            if now is not place.stand_in:
-                self.commit.append(f"{place.target} = {self.build(now)}")
-                if id(place.holder) in self.found.interchangeable:
-                    self.found.guard_distinct(lambda x: id(x) in self.found.interchangeable)
+    def store_values(self, x: TensorCopy) -> None:
+        local, values = self.existing[id(x)], buffer.values_of(x)
+        if values.dtype != x._first.dtype and not x._replaced:
+            raise Untraceable("it turns an integer tensor into a float one")
+        in_place = x._replaced[0] if x._replaced else values
+        if changed := _is_changed(in_place, x._first):
+            self.commit.append(self.call(buffer.assign, local, self.output(in_place)))
+        if x._replaced:
+            self.commit.append(self.call(buffer.rebind, local, self.output(values)))
+        if changed or x._replaced:
+            self.written.append(local)
+        elif buffer.lent_array(x) is not None:
+            self.lent.append(local)
+        if buffer.lent_array(x) is not None:
+            self.existing[id(values)] = "" if x._replaced else f"{local}.data"
+
+    def store_variables(self) -> None:
+        for holder in list(self.capture.holders):
+            after, name = holder.after(), holder.label.rstrip(".")
+            if any(key not in after for key in holder.before):
+                raise Untraceable(f"it removes items from `{name}`")
+            for key, value in after.items():
+                if key in holder.before and holder.before[key] is value:
+                    continue
+                if (line := holder.store(key, self.build(value))) is None:
+                    raise Untraceable(
+                        f"it adds items to `{name}`; return them, and add them outside"
+                    )
+                self.commit.append(line)
+        for x in self.capture.tensors:
+            if id(grad := x._slots().get("_grad")) in self.positions:
+                self.labels[self.position(grad)] = f"{x._first.expr.name}_grad"
 
     def build(self, value: Any, returned: bool = False) -> str:
         """Code that makes, from the program's outputs, what `value` stands for."""
         if id(value) in self.existing:
-            self.can_loop &= returned
-            return self.existing[id(value)]
-        if isinstance(value, Tracer | np.ndarray):
-            return self.output(value)
-        if is_atom(value):
-            return self.found.literal(value)
-        if id(value) in self.found.seen:
+            if not self.existing[id(value)]:
+                raise Untraceable("it gives out the .data that it has just assigned; use .numpy()")
             self.can_loop &= returned  # a loop feeds back values, and cannot move objects about
-            return self.found.seen[id(value)].local
+            return self.existing[id(value)]
+        if is_atom(value):
+            return self.capture.literal(value)
         if id(value) not in self.built:
-            code, local = self.construct(value, returned), self.found.identifier("new")
-            self.lines.append(f"{local} = {code}")
-            self.built[id(value)] = value, local
+            code, local = self.construct(value, returned), self.capture.identifier("new")
+            if not code.isidentifier():
+                self.lines.append(f"{local} = {code}")
+            self.built[id(value)] = value, code if code.isidentifier() else local
         return self.built[id(value)][1]
 
     def construct(self, value: Any, returned: bool) -> str:
-        refer, kind = self.found.refer, type(value)
+        kind, build = type(value), functools.partial(self.build, returned=returned)
+        if kind is Tracer and value.view_of:
+            self.can_loop &= returned
+            view = value.view_of
+            return self.call(view.func, f"*{build(view.args)}", f"**{build(view.keywords)}")
+        if kind is np.ndarray:
+            owner = id(value if value.base is None else value.base)
+            if owner in self.memory:
+                raise Untraceable("it gives out two views of an array that it made")
+            self.memory.add(owner)
+        if kind is Tracer or kind is np.ndarray:
+            return self.output(value)
         if kind is Tensor and value._grad is None:
-            values = self.output(values_of(value))
-            if value.is_leaf:
-                return f"{refer(_leaf, 'leaf')}({values}, {value.requires_grad}, {value.name!r})"
-            if not returned:
-                raise Untraceable("it keeps a tensor that has a graph; keep its .detach()")
-            if not self.trains:
-                raise NeedsGraph
-            return f"{refer(_sealed, 'sealed')}({values})"
-        if kind is dict and all(map(is_atom, value)):
-            items = [f"{self.build(key)}: {self.build(x, returned)}" for key, x in value.items()]
-            return f"{{{', '.join(items)}}}"
-        if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(kind, "_make")):
-            maker = refer(getattr(kind, "_make", kind), kind.__name__)
-            return f"{maker}([{', '.join(self.build(x, returned) for x in value)}])"
+            return self.tensor(value, returned)
+        if kind is dict:
+            return f"{{{', '.join(f'{build(key)}: {build(x)}' for key, x in value.items())}}}"
+        if kind is slice:
+            return f"slice({build(value.start)}, {build(value.stop)}, {build(value.step)})"
+        if kind in (tuple, list) or is_data_only(kind):
+            items = "".join(f"{build(x)}, " for x in value)
+            if kind in (tuple, list):
+                return f"({items})" if kind is tuple else f"[{items}]"
+            return f"{self.capture.refer(kind, kind.__name__)}._make([{items}])"
         what = "tensor with a .grad" if kind is Tensor else kind.__name__
         raise Untraceable(f"it makes a new {what}; return arrays, tensors and numbers")
 
-    def next_inputs(self, args: Any, kwargs: Any) -> Iterator[tuple[Expr, int]]:
-        """Load the inputs again from the new state, to see what the next step would get."""
-        scope = {"args": args, "kwargs": kwargs}
-        for line in self.found.loads:
-            # If the state has another build now, the guards will fail and there will be no loop.
-            with contextlib.suppress(Exception):
-                exec(line, self.found.namespace, scope)
-        for expr, local in self.found.inputs.items():
-            now = scope.get(local)
-            if expr in self.overwritten and now is not self.found.tracers[expr]:
-                self.can_loop = False  # the next step would write to another array
-            if isinstance(now, Tracer) and now.expr is expr:
+    def tensor(self, x: Tensor, returned: bool) -> str:
+        values = buffer.values_of(x)
+        if not x.is_leaf:
+            if not returned:
+                raise Untraceable("it keeps a tensor that has a graph; keep its .detach()")
+            if not self.trains:
+                raise NeedsPlainCall
+            return self.call(_without_graph, self.output(values))
+        if any(x is view for view, _ in self.capture.unlinked_views):
+            raise Untraceable("it gives out a slice at a position that varies; give its .copy()")
+        if not buffer.is_view(x) or not x.ndim:
+            flags = map(str, (x._requires_grad, x._keeps_grad))
+            return self.call(_leaf, self.output(values), *flags, repr(x.name))
+        # A write to this part must reach its source, so take it from the source again.
+        source = buffer.source_of(x)
+        steps: list[Any] = []
+        while type(values) is Tracer and values.view_of and values is not source.out:
+            steps.insert(0, (values.view_of.func, values.view_of.keywords))
+            values = values.view_of.args[0]
+        code = self.build(source, returned)
+        if values is not buffer.values_of(source) or code in self.written or x.requires_grad:
+            raise Untraceable("it gives out a part of a tensor that it changes; give its .copy()")
+        self.can_loop &= returned
+        return self.call(_part, code, self.capture.refer(steps, "steps"))
+
+    def next_inputs(self) -> Iterator[tuple[Expr, int]]:
+        """The output that each input takes in the next step of a loop, if it changes."""
+        following: dict[Expr, Any] = {}
+        for source, before in self.capture.assumed:
+            try:
+                now = source.now() if source.now else before
+            except (LookupError, TypeError):  # the state has another structure now
+                self.can_loop = False
                 continue
-            if _signature(now.expr.value if isinstance(now, Tracer) else now) == _signature(
-                expr.value
-            ):
-                yield expr, self.index(now)
+            if type(before) is not Expr:  # a constant, or an object that was reached twice
+                self.can_loop &= type(now) is not Tracer or id(now) in self.existing
+                continue
+            tracer = self.capture.tracers[before]
+            now = tracer if now is before else now
+            self.can_loop &= following.setdefault(before, now) is now
+            self.can_loop &= signature(now) == signature(before.value)
+            self.can_loop &= now is tracer or before not in self.overwritten
+        for before, now in following.items():
+            if self.can_loop and (type(now) is not Tracer or now.expr is not before):
+                yield before, self.position(now)
 
 
-def _signature(value: Any) -> tuple[Any, ...]:
-    return type(value), getattr(value, "shape", None), getattr(value, "dtype", None)
-
-
-def _only_copies(now: Any, before: Tracer) -> bool:
-    """Whether `.data` was read, and not written."""
-    return isinstance(now, Tracer) and now.expr.op is astype and now.expr.inputs[0] is before.expr
+def _is_changed(now: Any, before: Tracer) -> bool:
+    """Reading `.data` makes a copy, which is no change."""
+    expr = now.expr if type(now) is Tracer else None
+    return now is not before and not (expr and expr.op is astype and expr.inputs[0] is before.expr)

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from ..nested import flatten
 from ..ops import TABLE, Op, elementwise, reductions
-from ..ops.predicates import all_finite
+from ..ops.predicates import PREDICATES, all_finite
 from ..ops.shortcuts import QUIET
-from ..ops.structure import astype, broadcast_to, gather, reshape, transpose
+from ..ops.structure import astype, broadcast_to, gather, reshape
 from ..symbolic import Expr, constant, expand, ordered
+from .allowed import is_atom
 from .program import Program
+from .tracer import PYTHON_OPS, has_shape
 
 # Ops whose forward function is itself a few NumPy calls.
 COMPOSITES = (
@@ -113,7 +116,7 @@ def merge_common(program: Program) -> Program:
     first: dict[Any, Expr] = {}
 
     def merge(expr: Expr) -> Expr:
-        if expr.op is not None and (not expr.params or expr.op in TABLE.values()):
+        if expr.op is not None and all(map(is_atom, flatten(expr.params)[0].values())):
             return first.setdefault((expr.op, expr.inputs, repr(expr.params)), expr)
         if expr.is_constant and isinstance(expr.value, np.ndarray | np.generic | int | float):
             value = np.asarray(expr.value)
@@ -153,11 +156,31 @@ def drop_dead(program: Program) -> Program:
     return replace(program, inputs=[x for x in program.inputs if x in live], feedback=feedback)
 
 
+def keep_errors(program: Program, traced: list[Expr]) -> Program:
+    """Keep an op whose result is unused if it could raise, as x[i] and 1 / n can."""
+    live, checks = set(program.steps()), list(program.checks)
+    for expr in reversed(traced):
+        if expr not in live and _may_raise(expr):
+            checks.append(Expr(True, has_shape, (expr,), {"shape": np.shape(expr.value)}))
+            live.update(ordered([expr]))
+    return replace(program, checks=checks)
+
+
+def _may_raise(expr: Expr) -> bool:
+    op = expr.op
+    if op is None or op in PREDICATES.values():
+        return False
+    if PYTHON_OPS.get(op.name) is op:
+        return op.name in ("divide", "floor_divide", "remainder", "power")
+    integers = any(np.asarray(x.value).dtype.kind in "iu" for x in expr.inputs if not x.is_constant)
+    return not (op.elementwise or op.tame) or (integers and (op.selects or op.moves or not op.tame))
+
+
 def makes_new_array(expr: Expr) -> bool:
     """Whether the result is sure to share its memory with nothing."""
-    if expr.op is None or expr.op in (reshape, transpose, gather):
-        return False
-    return isinstance(expr.op.forward, np.ufunc) or expr.op in TABLE.values()
+    if expr.op is gather:  # NumPy copies if there is an index array
+        return any(np.ndim(index.value) for index in expr.inputs[1:])
+    return expr.op is not None and expr.op.fresh
 
 
 def copy_shared_outputs(program: Program) -> Program:

@@ -1,130 +1,80 @@
-"""Trace: run the real function once, with tracers in place of its arrays.
+"""Trace: run a copy of the function once, with tracers in place of its arrays.
 
 Tensors hold the tracers as they would hold arrays, so the real ops, the real backward pass and the
 real optimizer run, and each NumPy call that they make becomes an expression.
 """
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import contextvars
+import types
+from collections.abc import Callable
 from typing import Any
 
-from ..core.buffer import lent_array
+from ..core.modes import recording
 from ..core.tensor import Tensor
-from ..symbolic.expr import Untraceable, opaque
-from .effects import Effects, NeedsGraph
-from .guards import keys_of
+from ..ops import TABLE
+from ..symbolic.expr import Untraceable
+from .allowed import is_users
+from .capture import Capture, NeedsPlainCall
+from .effects import Effects
+from .guards import Source
+from .passes import keep_errors
 from .program import Program
-from .purity import catching_parts
-from .survey import Survey
-from .tracer import index
 
 
-def trace(found: Survey, stand_in: Any, name: str) -> tuple[Program, Effects]:
-    """The function's program and its effects. The state is left as it was."""
-    function, args, kwargs = stand_in
-    if not all(x.is_leaf for x in found.tensors):
-        raise NeedsGraph
-    flags = [x.requires_grad for x in found.tensors]
-    with _standing_in(found):
-        with ExitStack() as undo:
-            for op in found.ops:
-                undo.callback(setattr, op, "vjps", op.vjps)
-                op.vjps = op.vjps and [rule and _tolerant(rule) for rule in op.vjps]
-            rebound = undo.enter_context(_adapted_tensors())
-            undo.enter_context(_watching_errors(found))
-            found.tape.start = found.state()
-            result = function(*args, **kwargs)
-        if flags != [x.requires_grad for x in found.tensors]:
-            raise Untraceable("it changes a tensor's requires_grad; do that outside the function")
-        effects = Effects(found, rebound, result, args, kwargs)
+def trace(
+    capture: Capture, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Program, Effects]:
+    """The call's program and its effects. `capture` collects the guards under which they hold."""
+    _refuse_patches()
+    name = getattr(function, "__name__", "step")
+    capture.guard(f"{capture.refer(recording.get, 'recording')}() is {recording.get()}")
+    capture.guard(f"len(args) == {len(args)}")
+    capture.guard(f"[*kwargs] == {[*kwargs]}" if kwargs else "not kwargs")
+    labels = _parameter_names(function, len(args))
+    function = capture.constant(function, name)
+    args = tuple(capture.copy(x, Source(f"args[{i}]", labels[i])) for i, x in enumerate(args))
+    kwargs = {key: capture.copy(x, Source(f"kwargs[{key!r}]", key)) for key, x in kwargs.items()}
+
+    # In a context of its own, so that a trace that fails midway leaves no mode switched.
+    result, mode = contextvars.copy_context().run(
+        lambda: (function(*args, **kwargs), recording.get())
+    )
+    if capture.refusal:
+        raise capture.refusal
+    if mode is not recording.get():
+        raise Untraceable("it ends inside a no_grad() block")
+    if capture.uncalled and capture.sets_module_state:
+        # A module saves the arrays that it holds at its first call, so the order would matter.
+        capture.guard(f"not {capture.uncalled[0]}._called")
+        raise NeedsPlainCall
+    effects = Effects(capture, result)
+    capture.guard_aliases()
     program = Program(
         name,
-        list(found.inputs),
-        found.tape.checks,
+        list(capture.inputs),
+        capture.tape.checks,
         effects.outputs,
         effects.results,
         effects.feedback,
         effects.labels,
     )
-    return program, effects
+    return keep_errors(program, capture.tape.steps), effects
 
 
-@contextmanager
-def _standing_in(found: Survey) -> Iterator[None]:
-    """Put the tracers in, and afterwards undo both that and whatever the function did."""
-    with ExitStack() as undo:
-        for place in found.places.values():
-            undo.callback(place.put, place.original)
-            place.put(place.stand_in)
-        for container, before, _ in found.containers:
-            undo.callback(_refill, container, before)
-        for x, (values, grad) in found.tensors.items():
-            for slot in "out", "_buffer", "_grad", "_requires_grad", "_keeps_grad":
-                undo.callback(setattr, x, slot, getattr(x, slot))
-            x.out, x._buffer, x._grad = values, None, grad
-        yield
+def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
+    code = getattr(function, "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    names = names[1:] if isinstance(function, types.MethodType) else names
+    return [*names, *(f"arg{i}" for i in range(len(names), count))]
 
 
-def _refill(container: Any, contents: Any) -> None:
-    if keys_of(container) != keys_of(contents):
-        container.clear()
-        (container.extend if isinstance(container, list) else container.update)(contents)
-
-
-@contextmanager
-def _adapted_tensors() -> Iterator[set[Tensor]]:
-    """Let tensors take traced indices, and collect those that get `x.data = new`.
-
-    That assignment leaves the old array as it was, where an optimizer would write into it.
-    """
-    rebound: set[Tensor] = set()
-    data = vars(Tensor)["data"]
-
-    def set_data(x: Tensor, values: Any) -> None:
-        if values is not lent_array(x):
-            rebound.add(x)
-        data.fset(x, values)
-
-    with ExitStack() as undo:
-        for name, override in ("data", data.setter(set_data)), ("__getitem__", index):
-            undo.callback(setattr, Tensor, name, getattr(Tensor, name))
-            setattr(Tensor, name, override)
-        yield rebound
-
-
-@contextmanager
-def _watching_errors(found: Survey) -> Iterator[None]:
-    """A caught error is a branch that leaves no check, and it may be the tracer's own doing."""
-    errors: list[str] = []
-
-    def watch(frame: Any, event: str, details: Any) -> Any:
-        if event == "exception" and details[0] not in (StopIteration, GeneratorExit, KeyError):
-            errors.append(f"{details[0].__name__}: {details[1]}")
-        return watch if frame.f_code in catching else None
-
-    catching = {part for code in found.user_code for part in catching_parts(code)}
-    previous = sys.gettrace()
-    if catching:
-        sys.settrace(watch)
-    try:
-        yield
-    finally:
-        if catching:
-            sys.settrace(previous)
-    if errors:
-        raise Untraceable(f"it catches an error ({errors[0]})")
-
-
-def _tolerant(rule: Callable[..., Any]) -> Callable[..., Any]:
-    """A user's rule may do things that only real arrays allow. Then it is kept as one call."""
-
-    def traced_or_called(*inputs: Any, **params: Any) -> Any:
-        try:
-            return rule(*inputs, **params)
-        except (TypeError, AttributeError, ValueError):
-            if any(isinstance(x, Tensor) for x in inputs):
-                raise
-            return opaque(rule)(*inputs, **params)
-
-    return traced_or_called
+def _refuse_patches() -> None:
+    """Tensor and the built-in ops are not copied, so they must hold none of the user's code."""
+    parts = {f"Tensor.{name}": x for base in Tensor.__mro__ for name, x in vars(base).items()}
+    for op in TABLE.values():
+        for i, function in enumerate([op.forward, op.backward, *(op.vjps or ())]):
+            parts[f"{op.name} {i}"] = function
+    for name, part in parts.items():
+        part = getattr(part, "fget", part)
+        if isinstance(part, types.FunctionType) and is_users(part):
+            raise Untraceable(f"`{name.split()[0]}` has been patched")

@@ -1,7 +1,10 @@
 """The tracer: a Symbol that also stands for Python numbers, and remembers the branches it took."""
 
+import functools
 import operator
+import sys
 import types
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +13,14 @@ import numpy as np
 
 from ..core import functions
 from ..core.coerce import PYTHON_NUMBERS
-from ..ops import TABLE, structure
-from ..ops.op import Op
+from ..core.tensor import Tensor
+from ..nested import flatten, map_leaves
+from ..ops import structure
+from ..ops.op import Op, Recorder
+from ..ops.shortcuts import QUIET
 from ..symbolic import Expr, Symbol
 from ..symbolic.expr import Untraceable, opaque
-from .purity import is_trusted
+from .allowed import home, is_pure, same
 
 # Arithmetic on Python numbers stays Python's: NumPy's would widen the float32 that it meets next.
 PYTHON_OPS = {
@@ -37,52 +43,25 @@ item = Op("item", lambda x: x.item(), vjps=None)
 class Tape:
     """What the tracers of one trace share."""
 
-    state: Callable[[], list[Any]]  # see Guards.state
-    is_surveyed: Callable[[Any], bool]
-    start: list[Any] = field(default_factory=list)  # the state before the function ran
+    steps: list[Expr] = field(default_factory=list)  # every op that was applied
     checks: list[Expr] = field(default_factory=list)
+    numbers: dict[Any, Any] = field(default_factory=dict)  # the results of Python's arithmetic
+    truths: list[weakref.ref["Tracer"]] = field(default_factory=list)  # tracers of a np.bool_
+    compares_identity: bool = False  # whether the function has an `a is b`
 
+    def compare_identities(self) -> None:
+        """NumPy's two truth values are single objects too, so from now on they must be real."""
+        self.compares_identity = True
+        if any(truth() is not None for truth in self.truths):
+            raise Untraceable(
+                "it could apply `is` to a NumPy truth value; convert that with bool()"
+            )
 
-def _positions(start: Any, stop: Any, length: int) -> Any:
-    return np.arange(*slice(start, stop).indices(length))
-
-
-def index(x: Any, key: Any) -> Any:
-    """x[key], so that a row x[i] or a minibatch x[i : i + n] needs no trace for each i."""
-    parts = key if type(key) is tuple else (key,)
-    parts = tuple(i.copy() if type(i) is Tracer and isinstance(i, np.integer) else i for i in parts)
-    rows = parts[0] if parts else None
-    if type(rows) is slice and type(rows.start) is Tracer and rows.step is None:
-        result = functions.index(x, opaque(_positions)(rows.start, rows.stop, len(x)))
-        result = functions.index(result, (slice(None), *parts[1:])) if parts[1:] else result
-    else:
-        result = functions.index(x, parts)
-    # NumPy would give a view where these index arrays give a copy.
-    if type(x) is Tracer and type(result.expr.value) is np.ndarray:
-        views = all(np.ndim(i) == 0 for i in parts)
-        x.shared, result.shared = x.shared or views, result.shared or views
-    return result
-
-
-def _with_items(x: Any, key: Any, values: Any) -> Any:
-    x = x.copy()
-    x[key] = values
-    return x
-
-
-def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    op = opaque(ufunc)
-    return lambda a, b: a._apply(op, (b, a) if reflected else (a, b), {})
-
-
-def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def method(self: "Tracer", other: Any) -> Any:
-        result = operation(self, other)
-        if type(self.expr.value) is not np.ndarray:
-            return result  # a number is rebound, not changed
-        return self._take(result)
-
-    return method
+    def require(self, condition: Expr) -> bool:
+        """The truth of a condition, which the compiled code will check is still the same."""
+        truth = bool(condition.value)
+        self.checks.append(condition if truth else Expr(True, is_false, (condition,)))
+        return truth
 
 
 class Tracer(Symbol):
@@ -92,155 +71,287 @@ class Tracer(Symbol):
     compiled code tests that the branch still goes the same way.
     """
 
-    __slots__ = ("shared", "tape")
+    __slots__ = ("__weakref__", "read_only", "tape", "view_of", "views")
 
     def __init__(self, expr: Expr, tape: Tape) -> None:
         super().__init__(expr)
         self.tape = tape
-        self.shared = False  # whether another tracer stands for the same memory
+        self.read_only = False
+        self.view_of: functools.partial[Any] | None = None  # the call that made it, if it is a view
+        self.views: list[weakref.ref[Tracer]] = []
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that isinstance(x, np.ndarray) answers as it does in the plain function."""
         return type(self.expr.value)
 
-    def _wrap(self, expr: Expr) -> "Tracer":
-        return Tracer(expr, self.tape)
+    def __getattribute__(self, name: str) -> Any:
+        """Show the user's code, whose globals are a copy, only what the real value has."""
+        if type(sys._getframe(1).f_globals) is not dict:
+            getattr(self.expr.value, name)
+            if not hasattr(Tracer, name):
+                return getattr(self.fixed(f"its .{name}"), name)
+        return object.__getattribute__(self, name)
+
+    def _wrap(self, expr: Expr) -> Any:
+        self.tape.steps.append(expr)
+        kind = type(expr.value)
+        if kind is bool or (kind is np.bool_ and self.tape.compares_identity):
+            return kind(self.tape.require(expr))  # nothing can stand in for True in `x is True`
+        tracer = Tracer(expr, self.tape)
+        if kind is np.bool_:
+            self.tape.truths.append(weakref.ref(tracer))
+        return tracer
 
     def _record(self, op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Any:
         if "raise" in np.geterr().values():
             raise Untraceable("NumPy is set to raise on a floating-point error")
-        params = {
-            key: x._fixed() if _is_number(x) and isinstance(x, Tracer) else x
-            for key, x in params.items()
-        }
-        if (
-            op.name in PYTHON_OPS
-            and op.forward is getattr(np, op.name)
-            and all(map(_is_number, inputs))
-        ):
-            op = PYTHON_OPS[op.name]
-        if isinstance(op.forward, np.ufunc | types.BuiltinFunctionType) or is_trusted(op.forward):
-            result = super()._record(op, inputs, params)
-        elif (result := self._call_of_users(op, inputs, params)) is None:
-            return op.forward(*inputs, **params)
-        if isinstance(result, Tracer) and type(result.expr.value) is np.ndarray:
-            for x in inputs:
-                if isinstance(x, Tracer) and np.may_share_memory(x.out, result.out):
-                    x.shared = result.shared = True
-            # Some shapes depend on values: x[mask], and whatever we know nothing about.
-            masked = op is structure.gather and any(x.dtype == bool for x in inputs[1:])
-            if masked or not (op.elementwise or TABLE.get(op.name) is op):
-                self.tape.checks.append(has_shape(result, shape=result.shape).expr)
+        ours = home(op.forward).partition(".")[0] == __name__.partition(".")[0]
+        if not (ours or isinstance(op.forward, types.BuiltinFunctionType) or is_pure(op.forward)):
+            return with_read_only_inputs(op.forward)(*inputs, **params)  # a user's op
+        is_numpy = isinstance(op.forward, np.ufunc) or op.vjps is not None
+        if is_numpy and op is not structure.astype and all(map(_is_number, inputs)):
+            # np.add(1, 2) is a NumPy number, unlike the 1 + 2 that would be printed for it.
+            inputs = tuple(x.copy() if type(x) is Tracer else x for x in inputs)
+        params = map_leaves(lambda x: real(x) if _is_number(x) else x, params)
+        result = super()._record(op, inputs, params)
+        if type(result) is Tracer and type(result.expr.value) is np.ndarray:
+            # Whether reshape copies depends on the strides, which may differ on the next call.
+            if op is structure.reshape or _shares_memory(result.out, inputs):
+                result.mark_as_view(functools.partial(op, *inputs, **params))
+            if not op.elementwise and _shape_may_vary(result.expr):
+                has_shape(result, shape=result.shape)
         return result
 
-    def _call_of_users(self, op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        """A user's function as one call, or None if it has to be traced through.
-
-        The compiled code makes that call before it stores anything, so the function must find
-        the same state there as it does here, and leave no mark.
-        """
-        tape, before = self.tape, self.tape.state()
-        settled = len(before) == len(tape.start) and all(
-            now is old or isinstance(now, Tracer | Expr)
-            for now, old in zip(before, tape.start, strict=True)
-        )
-        if not settled or not tape.is_surveyed(op.forward):
-            return None
-        checks = len(tape.checks)
-        result = super()._record(op, inputs, params)
-        if [*map(id, tape.state())] != [*map(id, before)]:
-            raise Untraceable(f"{op.name} changes Python state; compute all from its inputs")
-        return result if len(tape.checks) == checks else None
-
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if isinstance(out := kwargs.get("out"), Tracer):
-            options = {key: x for key, x in kwargs.items() if key != "out"}
-            return out._take(function(*args, **options))
-        if any(callable(x) and not is_trusted(x) for x in (*args, *kwargs.values())):
-            raise Untraceable(f"np.{function.__name__} calls back a function; write a loop")
-        return super().__array_function__(function, types, args, kwargs)
+        """The engine's version of a NumPy function, or NumPy's own if the two are not alike."""
+        if any(issubclass(kind, Tensor) for kind in types):
+            return super().__array_function__(function, types, args, kwargs)
+        if type(out := kwargs.get("out")) is Tracer:
+            return out._update(function(*args, **{k: x for k, x in kwargs.items() if k != "out"}))
+        arguments = flatten((args, kwargs))[0].values()
+        real_args, real_kwargs = map_leaves(_example, (args, kwargs))
+        expected = QUIET.copy().run(function, *real_args, **real_kwargs)
+        try:
+            result = super().__array_function__(function, types, args, kwargs)
+        except (TypeError, ValueError):  # such as a keyword that only NumPy takes
+            result = None
+        if map_leaves(signature, result) != map_leaves(signature, expected):
+            return self._record(opaque(function), args, kwargs)
+        if type(result) is Tracer and _shares_memory(expected, arguments):
+            result = Tracer(result.expr, self.tape)
+            result.mark_as_view(functools.partial(function, *args, **kwargs))
+        elif type(result) is Tracer and (result.view_of or any(result is x for x in arguments)):
+            result = result.copy()
+        return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if kwargs.keys() == {"out"} and method == "__call__" and type(kwargs["out"][0]) is Tracer:
-            return kwargs["out"][0]._take(ufunc(*inputs))
-        if all(map(_is_number, inputs)):  # np.add(1, 2) is a NumPy number, unlike 1 + 2
-            inputs = tuple(x.astype(x.dtype) if x is self else x for x in inputs)
+            return kwargs["out"][0]._update(ufunc(*inputs))
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
-    def __bool__(self) -> bool:
-        truth = bool(self.expr.value)
-        self.tape.checks.append(self.expr if truth else is_false(self).expr)
-        return truth
+    # Python asks for a real value.
 
-    def _fixed(self) -> Any:
+    def __bool__(self) -> bool:
+        return self.tape.require(self.expr)
+
+    def fixed(self, use: str = "its Python value") -> Any:
         """The value itself. The compiled code then holds for this value alone."""
-        if self.ndim:
-            raise Untraceable("a traced array was used as a Python value")
-        self.tape.checks.append((self == self.expr.value).expr)
-        return self.expr.value
+        value = self.expr.value
+        if type(value) is np.ndarray and (value.ndim or use.startswith("its .")):
+            raise Untraceable(f"it asks a traced array for {use}")
+        bool(self == value if self.dtype.kind != "f" else opaque(same)(self, value))
+        return value
 
     def __index__(self) -> int:
-        return operator.index(self._fixed())
+        return operator.index(self.fixed())
 
     def __int__(self) -> int:
-        return int(self._fixed())
+        return int(self.fixed())
 
     def __float__(self) -> float:
-        return float(self._fixed())
+        return float(self.fixed())
 
     def __hash__(self) -> int:
-        return hash(self._fixed())
+        return hash(self.fixed())
 
     def __format__(self, spec: str) -> str:
-        return format(self._fixed(), spec)
+        return format(self.fixed(), spec)
 
     def __repr__(self) -> str:
-        return repr(self._fixed())
+        return repr(self.fixed())
 
     def __str__(self) -> str:
-        return str(self._fixed())
+        return str(self.fixed())
 
     def __round__(self, digits: int | None = None) -> Any:
         return opaque(round)(self, digits)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self if _is_number(self) else self.copy()
+        return self.copy() if type(self.expr.value) is np.ndarray else self
 
     def item(self) -> Any:
         return item(self)
 
-    __getitem__ = index
+    # Views and writes. A write gives the tracer a new expression, which its views would not see.
 
-    def _take(self, result: Any) -> "Tracer":
-        """The end of an update in place."""
-        if not isinstance(result, Tracer) or not np.can_cast(result.dtype, self.dtype, "same_kind"):
-            raise Untraceable("an update in place changes the kind of an array")
-        self[...] = result
-        return self
+    def __getitem__(self, key: Any) -> Any:
+        result, is_view = index(self, key)
+        if is_view:
+            result.mark_as_view(functools.partial(operator.getitem, self, key))
+        return result
 
-    def fill(self, value: Any) -> None:
-        self[...] = value
+    def mark_as_view(self, call: "functools.partial[Any]") -> None:
+        self.view_of = call
+        for x in flatten(call.args)[0].values():
+            if type(x) is Tracer:
+                x.views.append(weakref.ref(self))
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        if self.shared:
+        if self.read_only or self.view_of or any(view() is not None for view in self.views):
             raise Untraceable("it writes into a view, or an array that has one; write a = a - b")
         whole = key is Ellipsis or (type(key) is slice and key == slice(None) and self.ndim)
-        if whole and isinstance(values, Tracer):
+        if whole and type(values) is Tracer and type(self.expr.value) is np.ndarray:
             self.expr = values.astype(self.dtype).broadcast_to(self.shape).expr
         else:
             self.expr = self._record(opaque(_with_items), (self, key, values), {}).expr
 
-    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
-    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
-    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
-    __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
-    __imod__, __ifloordiv__ = _in_place(operator.mod), _in_place(operator.floordiv)
-    __mod__, __rmod__ = _operator(np.remainder), _operator(np.remainder, reflected=True)
-    __xor__ = __rxor__ = _operator(np.bitwise_xor)
-    __floordiv__ = _operator(np.floor_divide)
-    __rfloordiv__ = _operator(np.floor_divide, reflected=True)
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def _update(self, result: Any) -> "Tracer":
+        """The end of an update in place."""
+        if type(result) is not Tracer or not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise Untraceable("an update in place changes the kind of an array")
+        self[...] = result
+        return self
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    """One of Python's operators, which acts on arrays as NumPy's and on numbers as Python's."""
+    python = PYTHON_OPS[name]
+
+    def method(self: Tracer, *other: Any) -> Any:
+        operands = (*other, self) if reflected else (self, *other)
+        if all(map(_is_number, operands)):
+            return _arithmetic(self, python, operands)
+        numeric = (Recorder, np.ndarray, np.generic, *PYTHON_NUMBERS)
+        if type(self.expr.value) is not np.ndarray and not all(
+            isinstance(x, numeric) for x in other
+        ):
+            return python.forward(*map(real, operands))  # as in `n * [0]` or `n == "auto"`
+        ufunc = getattr(np, name)
+        return self.__array_ufunc__(ufunc, "__call__", *operands)
+
+    return method
+
+
+def _arithmetic(tracer: Tracer, op: Op, operands: tuple[Any, ...]) -> Any:
+    """Python's arithmetic. The same sum gives the same tracer, so equal counters stay one input."""
+    key = op, *(x.expr if type(x) is Tracer else repr(x) for x in operands)
+    if key not in tracer.tape.numbers:
+        if op.name == "power":  # the type of (-1) ** 0.5 and of 2 ** -1 depends on a sign
+            base, exponent = operands
+            bool(base >= 0 if isinstance(exponent, float) else type(base) is float or exponent >= 0)
+        tracer.tape.numbers[key] = tracer._record(op, operands, {})
+    return tracer.tape.numbers[key]
+
+
+def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Tracer, Any], Any]:
+    def method(self: Tracer, other: Any) -> Any:
+        result = operation(self, other)
+        return self._update(result) if type(self.expr.value) is np.ndarray else result
+
+    return method
+
+
+for _name, _op in PYTHON_OPS.items():
+    _stem = _op.forward.__name__.rstrip("_")
+    setattr(Tracer, f"__{_stem}__", _operator(_name))
+    if hasattr(operator, f"i{_stem}"):
+        setattr(Tracer, f"__r{_stem}__", _operator(_name, reflected=True))
+        setattr(Tracer, f"__i{_stem}__", _in_place(_op.forward))
+Tracer.__imatmul__ = _in_place(operator.matmul)  # type: ignore[attr-defined]
+
+
+def index(x: Any, key: Any) -> tuple[Any, bool]:
+    """x[key], so that a row x[i] or a minibatch x[i : i + n] needs no trace for each i.
+
+    Such an index becomes an index array. The flag says that NumPy would have given a view.
+    """
+    given = key if type(key) is tuple else (key,)
+    parts = [i.copy() if type(i) is Tracer and _is_integer(i) else i for i in given]
+    rows = parts[0] if parts else None
+    if type(rows) is slice and type(rows.start) is Tracer and rows.step is None:
+        result = functions.index(x, opaque(_positions)(rows.start, rows.stop, len(x)))
+        result = functions.index(result, (slice(None), *parts[1:])) if parts[1:] else result
+    else:
+        result = functions.index(x, tuple(parts))
+        if all(map(operator.is_, parts, given)):
+            return result, False
+    basic = all(_is_integer(i) or type(i) is slice or i is None or i is Ellipsis for i in given)
+    return result, basic and result.ndim > 0
+
+
+def _positions(start: Any, stop: Any, length: int) -> Any:
+    return np.arange(*slice(start, stop).indices(length))
+
+
+def _with_items(x: Any, key: Any, values: Any) -> Any:
+    x = x.copy()
+    x[key] = values
+    return x
+
+
+def with_read_only_inputs(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's forward function or rule, which the engine gives arrays that it cannot write to."""
+
+    def protected(*inputs: Any, **params: Any) -> Any:
+        tracers = [x for x in inputs if type(x) is Tracer and not x.read_only]
+        for x in tracers:
+            x.read_only = True
+        result = function(*inputs, **params)
+        for x in tracers:
+            x.read_only = False
+        return result
+
+    return protected
+
+
+def _shape_may_vary(expr: Expr) -> bool:
+    """Whether the shape could depend on values, as that of x[mask] does."""
+    op = expr.op
+    assert op is not None
+    if op in (structure.gather, structure.scatter_add):
+        return any(np.result_type(x.value).kind == "b" for x in expr.inputs[1:])
+    # An op with a slope for an input cannot change its shape as that input moves.
+    traced = [i for i, x in enumerate(expr.inputs) if not x.is_constant]
+    return not all(op.rule(i) for i in traced)
+
+
+def _shares_memory(array: Any, inputs: Any) -> bool:
+    arrays = (x.expr.value for x in inputs if type(x) is Tracer)
+    return type(array) is np.ndarray and any(np.may_share_memory(array, x) for x in arrays)
+
+
+def real(x: Any) -> Any:
+    """A real Python value for x, even if it is traced."""
+    return x.fixed() if type(x) is Tracer else x
+
+
+def _example(x: Any) -> Any:
+    return x.expr.value if type(x) is Tracer else x
+
+
+def signature(x: Any) -> tuple[Any, ...]:
+    """What a program assumes of a value: its type, shape and dtype."""
+    x = _example(x)
+    return type(x), getattr(x, "shape", None), getattr(x, "dtype", None)
 
 
 def _is_number(x: Any) -> bool:
     return x.__class__ in PYTHON_NUMBERS
+
+
+def _is_integer(x: Any) -> bool:
+    return x.__class__ is int or isinstance(x, np.integer)

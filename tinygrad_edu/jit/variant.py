@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.buffer import is_view, lent_array
+from ..core import buffer
+from ..core.tensor import Tensor
+from .capture import Capture
 from .effects import Effects
-from .guards import Guards
 from .program import Kernel, Program
 
 PLAIN = object()  # the answer of a variant that says: in this case, call the plain function
@@ -22,65 +23,75 @@ class Variant(NamedTuple):
     can_loop: bool = False
 
 
-def plain_variant(found: Guards) -> Variant:
-    body = [*found.lines, f"return {found.refer(PLAIN, 'PLAIN')}"]
-    return Variant(found.define(_missing_on_error(body, found)))
+def plain_variant(capture: Capture) -> Variant:
+    """Recognises calls like one that could not be traced, so that they are not traced again."""
+    body = [*capture.lines, f"return {capture.refer(PLAIN, 'PLAIN')}"]
+    return Variant(capture.define(_missing_on_error(body, capture)))
 
 
-def compiled_variant(found: Guards, program: Program, effects: Effects, kernel: Kernel) -> Variant:
-    inputs = dict.fromkeys([*effects.overwritten, *program.inputs])
-    body = [*found.lines, *(line for x in inputs for line in found.lazy.get(x, ()))]
-    if effects.overwritten:
-        arrays = ", ".join(found.inputs[x] for x in inputs if type(x.value) is np.ndarray)
-        apart = f"{found.refer(_apart, 'apart')}({len(effects.overwritten)}, {arrays})"
-        body.append(f"if not {apart}: return {found.refer(PLAIN, 'PLAIN')}")
-    if found.exposed:
-        # If an input array is the .data of a tensor that the step writes, it changes mid-step.
-        arrays, overlaps = ", ".join(found.exposed), found.refer(_overlaps, "overlaps")
-        for x in effects.written:
-            lent = f"{found.refer(lent_array, 'lent_array')}({found.seen[id(x)].local})"
-            condition = f"{lent} is not None and {overlaps}({lent}, {arrays})"
-            body.append(f"if {condition}: return {found.refer(PLAIN, 'PLAIN')}")
-    written = set(effects.written)
-    for x in found.tensors if written else ():
-        # A write to a slice reaches its tensor, and a slice that is lent sees writes to that.
-        local = found.seen[id(x)].local
-        condition = f"{found.refer(is_view, 'is_view')}({local})" + (
-            ""
-            if x in written
-            else f" and {found.refer(lent_array, 'lent_array')}({local}) is not None"
-        )
-        body.append(f"if {condition}: return {found.refer(PLAIN, 'PLAIN')}")
-    body.append(f"outputs = run({', '.join(found.inputs[x] for x in program.inputs)})")
-    body = _missing_on_error(body, found)
-    body += [found.unless("outputs is not None"), f"[{', '.join(effects.locals)}] = outputs"]
+def compiled_variant(
+    capture: Capture, program: Program, effects: Effects, kernel: Kernel
+) -> Variant:
+    body = [*capture.lines, *_overlap_guards(capture, effects), *capture.first_calls]
+    run = [f"outputs = run({', '.join(capture.inputs[x] for x in program.inputs)})"]
+    if capture.draws:
+        states = ", ".join(f"{rng}.bit_generator.state" for rng in capture.generators) + ","
+        saved = capture.identifier("states")
+        body += [f"{saved}, outputs = ({states}), None", "try:", *_indent(capture.draws + run)]
+        run = ["finally:", f"    if outputs is None: {states} = {saved}"]
+    body = _missing_on_error(body + run, capture)
+    body += [
+        f"if outputs is None: return {capture.miss}",
+        f"[{', '.join(effects.locals)}] = outputs",
+    ]
     body += effects.lines
     if effects.commit:
         # State is committed last, and whole: if Ctrl-C lands among these lines, do them again.
         commit = _indent(effects.commit)
         body += ["try:", *commit, "except BaseException:", *commit, "    raise"]
     body.append(f"return {effects.result}")
-    return Variant(found.define(body), kernel, kernel.run, effects.can_loop)
+    return Variant(capture.define(body), kernel, kernel.run, effects.can_loop)
 
 
-def _missing_on_error(lines: list[str], found: Guards) -> list[str]:
-    """A guard may raise on state of another build, and a kernel on an index out of range."""
-    return ["try:", *_indent(lines), "except Exception:", f"    return {found.miss}"]
+def _overlap_guards(capture: Capture, effects: Effects) -> list[str]:
+    """The program reads all its inputs as they were, so a write to one must not change another."""
+    names = {x: local for x, local in capture.inputs.items() if type(x.value) is np.ndarray}
+    drawn = {line.partition(" = ")[0] for line in capture.draws}
+    arrays = f"({''.join(f'{local}, ' for local in names.values() if local not in drawn)})"
+    conditions = []
+    if effects.overwritten:
+        written = f"({''.join(f'{names[x]}, ' for x in effects.overwritten)})"
+        conditions.append(effects.call(_are_apart, written, arrays))
+    if effects.written:
+        tensors = f"({''.join(f'{x}, ' for x in effects.written)})"
+        apart = effects.call(_tensors_are_apart, tensors, arrays)
+        conditions.append(f"{effects.call(buffer.are_private, tensors)} or {apart}")
+        conditions += [f"not {effects.call(buffer.is_view, x)}" for x in effects.lent]
+    return [f"if not ({c}): return {capture.refer(PLAIN, 'PLAIN')}" for c in conditions]
+
+
+def _tensors_are_apart(tensors: tuple[Tensor, ...], arrays: tuple[Any, ...]) -> bool:
+    lent = [array for x in tensors if (array := buffer.lent_array(x)) is not None]
+    return not any(map(buffer.is_view, tensors)) and _are_apart(lent, arrays)
+
+
+def _are_apart(written: Any, arrays: tuple[Any, ...]) -> bool:
+    """Whether each of `written`, which is among `arrays`, can change without any other changing."""
+    owners = [id(x if x.base is None else x.base) for x in arrays]
+    unknown = any(type(x.base) not in (np.ndarray, type(None)) for x in arrays)
+    for x in written:
+        alone = x.base is None and not unknown and owners.count(id(x)) == 1
+        if not x.flags.writeable or not (
+            alone or sum(np.may_share_memory(x, y) for y in arrays) < 2
+        ):
+            return False
+    return True
+
+
+def _missing_on_error(lines: list[str], capture: Capture) -> list[str]:
+    """A guard may raise if the state has another structure, and a kernel on a bad index."""
+    return ["try:", *_indent(lines), "except Exception:", f"    return {capture.miss}"]
 
 
 def _indent(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
-
-
-def _apart(n: int, *arrays: Any) -> bool:
-    """Whether the first n arrays can be written to, without any of the others changing."""
-    if not all(array.flags.writeable for array in arrays[:n]):
-        return False
-    owners = [id(array if array.base is None else array.base) for array in arrays]
-    if all(array.base is None for array in arrays[:n]) and len({*owners}) == len(owners):
-        return True
-    return not any(_overlaps(arrays[i], *arrays[i + 1 :]) for i in range(n))
-
-
-def _overlaps(lent: Any, *arrays: Any) -> bool:
-    return any(np.may_share_memory(lent, array) for array in arrays)

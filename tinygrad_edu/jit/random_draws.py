@@ -1,0 +1,76 @@
+"""Draws from a np.random.Generator, which become inputs of the program.
+
+Each compiled call makes the same draws from the real generator, in the same order, before it runs
+the program. If a check then fails, it winds the generator back.
+"""
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..nested import flatten, map_leaves
+from ..symbolic.expr import Untraceable
+from .guards import Guards
+from .tracer import Tracer, real
+
+DISTRIBUTIONS = """random uniform normal standard_normal integers choice permutation permuted
+    binomial poisson exponential standard_exponential gamma standard_gamma beta dirichlet gumbel
+    laplace logistic lognormal multinomial multivariate_normal standard_t"""
+
+
+class TracedGenerator:
+    """Stands for a generator. Its example values come from a copy, so the real one stays put."""
+
+    def __init__(self, rng: np.random.Generator, local: str, guards: Guards, draws: list[str]):
+        self._copy = copy.deepcopy(rng)
+        self._local, self._guards, self._draws = local, guards, draws
+
+    __class__ = property(lambda self: np.random.Generator)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in DISTRIBUTIONS.split():
+            raise AttributeError(f"a generator's .{name} is not among the draws that compile")
+        return functools.partial(self._draw, name)
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        """A mean or a scale that the step computes cannot be drawn with before the step runs."""
+        if not any(type(x) is Tracer and x.expr.op for x in (loc, scale)):
+            return self._draw("normal", loc, scale, size)
+        shape = np.broadcast_shapes(np.shape(loc), np.shape(scale))
+        noise = self._draw("standard_normal", (shape or None) if size is None else size)
+        if np.any(scale < 0) or np.broadcast_shapes(shape, noise.shape) != noise.shape:
+            raise ValueError("the scale is negative, or the size does not fit")
+        result = loc + scale * noise
+        return result if isinstance(noise, np.ndarray) else result.astype(np.float64).item()
+
+    def _draw(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        guards = self._guards
+        if "out" in kwargs:
+            raise Untraceable(f"it calls a generator's {name} with out=")
+        args, kwargs = map_leaves(self._known_beforehand, (args, kwargs))
+        examples, named = map_leaves(lambda x: getattr(x, "expr", x), (args, kwargs))
+        arguments = [self._code(x) for x in examples]
+        arguments += [f"{key}={self._code(x)}" for key, x in named.items()]
+        examples, named = map_leaves(lambda x: getattr(x, "value", x), (examples, named))
+        value = getattr(self._copy, name)(*examples, **named)
+        if type(value) is bool or np.asarray(value).dtype.kind not in "fiub":
+            raise Untraceable(f"it draws a {type(value).__name__}, and not a number or an array")
+        local = guards.identifier(name)
+        self._draws.append(f"{local} = {self._local}.{name}({', '.join(arguments)})")
+        return guards.new_input(value, local, name)
+
+    def _known_beforehand(self, x: Any) -> Any:
+        """An input can be passed to the draw as it is, unless it could set the result's shape."""
+        if type(x) is Tracer and x.expr in self._guards.inputs and x.dtype.kind == "f":
+            return x
+        if type(x) is Tracer and x.ndim:
+            raise Untraceable("a random draw takes an array that the step computes, or of integers")
+        return real(x)
+
+    def _code(self, x: Any) -> str:
+        inputs = self._guards.inputs
+        if any(hasattr(leaf, "inputs") for leaf in flatten(x)[0].values()):
+            return inputs[x]
+        return self._guards.literal(copy.deepcopy(x))
