@@ -132,6 +132,8 @@ def make_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names the terminal cannot show
+    # PyArrow's own allocator reserves a gigabyte at once, which `ulimit -v` would count.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     args = make_parser().parse_args(argv)
     try:
         status: int = args.command(args) or 0

@@ -60,7 +60,16 @@ class Column:
         return pc.utf8_trim_whitespace(encoded.dictionary), np.asarray(encoded.indices)
 
     @cached_property
+    def has_marks(self) -> bool:
+        """Whether any cell has a point or a comma."""
+        anywhere = "(?s).*[.,].*"
+        first = matches(self.text[:FIRST_CELLS], anywhere)
+        return bool(first.any() or matches(self.distinct[0], anywhere).any())
+
+    @cached_property
     def proven_decimal(self) -> str | None:
+        if not self.has_marks:
+            return None
         first = pc.utf8_trim_whitespace(self.text[:FIRST_CELLS])
         return numerals.proven_decimal(first) or numerals.proven_decimal(self.distinct[0])
 
@@ -69,7 +78,7 @@ class Column:
         """The decimal mark: as stated, as this column proves, or as the rest of the file does."""
         if known := self.stated_decimal or self.proven_decimal:
             return known
-        if not matches(self.distinct[0], TWO_WAY_NUMBER).any():
+        if not (self.has_marks and matches(self.distinct[0], TWO_WAY_NUMBER).any()):
             return "point"  # it makes no difference
         proven = {column.proven_decimal for column in self.neighbours} - {None}
         return proven.pop() if len(proven) == 1 else None
@@ -125,7 +134,8 @@ class Column:
 
     def numbers(self, advice: str = "", typical: float = 0) -> Array:
         """The values, with NaN only where they are missing. Anything else is an error."""
-        if not (self.stated_decimal or self.proven_decimal or self.decimal == "comma"):
+        is_settled = self.stated_decimal or self.proven_decimal or self.decimal == "comma"
+        if self.has_marks and not is_settled:
             self.check_one_reading(typical)
         faulty = np.flatnonzero(~(np.isfinite(self.values) | self.missing))
         if len(faulty) == 0:

@@ -1,6 +1,7 @@
 """How numbers and missing values are spelled. PyArrow does the matching and the converting."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeAlias
 
 import numpy as np
@@ -45,17 +46,29 @@ def is_missing(cells: Cells) -> Array:
     return np.asarray(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_LOWER)))
 
 
-def plain_numbers(cells: Cells, decimal: str) -> Array | None:
+def plain_numbers(cells: pa.ChunkedArray, decimal: str) -> Array | None:
     """The quick conversion, with NaN where a cell is missing. None if any cell needs more care."""
+    if cells.num_chunks == 1:
+        parts = [cast(cells, decimal)]
+    else:
+        size = math.ceil(len(cells) / pa.cpu_count())
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:  # PyArrow releases the interpreter's lock
+            starts = range(0, len(cells), size)
+            parts = list(pool.map(lambda start: cast(cells.slice(start, size), decimal), starts))
+    chunks = [chunk for part in parts if part is not None for chunk in part.chunks]
+    return np.asarray(pa.chunked_array(chunks)) if sum(map(len, chunks)) == len(cells) else None
+
+
+def cast(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray | None:
     if decimal == "comma":  # a point would separate thousands, so let it fail the cast
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
     try:
-        return np.asarray(pc.cast(cells, pa.float64()))
+        return pc.cast(cells, pa.float64())
     except pa.ArrowInvalid:
         cells = pc.ascii_trim_whitespace(cells)
     try:
         filled = pc.if_else(pc.is_in(cells, pa.array(MISSING)), "nan", cells)
-        return np.asarray(pc.cast(filled, pa.float64()))
+        return pc.cast(filled, pa.float64())
     except pa.ArrowInvalid:
         return None
 

@@ -91,7 +91,7 @@ class Table:
             if np.isfinite(total := column.values[-1]):
                 others = np.nan_to_num(column.values[:-1], posinf=0, neginf=0)
                 # Among few rows, or numbers that cancel, a match could be chance.
-                is_large = np.count_nonzero(others) >= 5 and abs(total) > 2 * abs(others).max()
+                is_large = np.count_nonzero(others) >= 5 and abs(total) / 2 > abs(others).max()
                 sums.append(is_large and np.isclose((others / total).sum(), 1, rtol=1e-6))
         if sums and all(sums):
             raise InputError(f"line {self.lines[-1]} {TOTALS_RULE}")
@@ -119,6 +119,8 @@ def read_table(
             f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its encoding: "
             "--encoding cp1252 (Western Windows), cp949 (Korean Windows) or utf-16, for example."
         ) from None
+
+    pa.default_memory_pool().release_unused()  # the parser's buffers, which NumPy can reuse
 
     blank = np.ones(len(lines), bool)
     for text in cells:
@@ -190,11 +192,13 @@ def parse_regular(
         whole = pa.array([memoryview(data)[start:]], pa.large_binary())
         if not matches(whole, f"({cell}[{ends}])*{cell}")[0]:
             return None
+    # PyArrow's parser ends the process if it runs out of memory, so let NumPy fail first.
+    np.empty(3 * len(data), np.uint8)
     names = [str(n) for n in range(length)]
     try:
         columns = pyarrow.csv.read_csv(
             body,
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2**22),
+            pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         ).columns

@@ -34,12 +34,12 @@ def stratified_folds(y: Array, folds: int, seed: int) -> Iterator[tuple[Array, A
         yield shuffled[fold != k], shuffled[fold == k]
 
 
-def principal_axes(x: Array, parts: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """The weighted mean of these rows, their uncorrelated directions, and the variance in each."""
+def principal_axes(x: list[Array], weights: Array) -> tuple[Array, Array, Array]:
+    """These batches' weighted mean, their uncorrelated directions, and the variance in each."""
     shares = weights / weights.sum()
-    centre = np.bincount(parts.ravel(), shares.ravel(), len(x)) @ x
-    spread = ((x[p] - centre) * np.sqrt(s)[:, None] for p, s in zip(parts, shares, strict=True))
-    if x.shape[1] > MAX_WHITENED:  # keep the columns as they are: a dot product with 1
+    centre = np.sum([s @ part for part, s in zip(x, shares, strict=True)], axis=0)
+    spread = ((part - centre) * np.sqrt(s)[:, None] for part, s in zip(x, shares, strict=True))
+    if len(centre) > MAX_WHITENED:  # keep the columns as they are: a dot product with 1
         return centre, np.array(1.0), np.sum([np.square(d).sum(axis=0) for d in spread], axis=0)
     variances, axes = np.linalg.eigh(sum(d.T @ d for d in spread))
     return centre, axes, variances.clip(min=0)
@@ -90,11 +90,12 @@ class Problem:
         # whitened for those rows. Its first weights u stand for axes @ (stretch * u).
         doubt = np.full(parts.shape, 0.25)  # p·(1 − p): how much each row's loss curves
         if start:
-            p = np.exp(start.log_probabilities(self.x)[parts])
+            p = np.exp([start.log_probabilities(self.x[part]) for part in parts])
             doubt = (p * (1 - p)).sum(axis=-1) / 2 + 1e-30
         x, dense = self.x, self.x.places
         variances = np.empty(x.width)
-        centre, axes, variances[dense] = principal_axes(x.dense, parts, doubt)
+        gathered = [x.dense.take(part, axis=0) for part in parts]
+        centre, axes, variances[dense] = principal_axes(gathered, doubt)
         for lookup, codes in zip(x.lookups, x.codes.T, strict=True):  # these are only rescaled
             totals = np.bincount(codes[parts].ravel() + 1, doubt.ravel(), len(lookup.shares) + 1)
             variances[lookup.place] = totals[1:] / totals.sum()
@@ -102,7 +103,7 @@ class Problem:
         network, twin = (Network(x.width, self.hidden, self.classes, self.seed) for _ in "12")
 
         def batch(rows: Array) -> Batch:
-            whitened = (x.dense.take(rows, axis=0) - centre).dot(axes) * stretch[dense].T
+            whitened = (gathered.pop(0) - centre).dot(axes) * stretch[dense].T
             coded = [(codes.clip(min=0), 1.0 * (codes[:, None] >= 0)) for codes in x.codes[rows].T]
             return *twin.batch(whitened, self.y[rows]), *map(Tensor, chain(*coded))
 
