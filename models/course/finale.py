@@ -38,7 +38,7 @@ def mark(engine: Subject, definitions: dict[str, Any]) -> str | None:
     if absent := [name for name in [*LOSSES, "error_term"] if name not in definitions]:
         return f"Not there yet: {', '.join(f'`{name}(y, p)`' for name in absent)}."
     checks = [
-        (name, "loss.data", value, f"`{name}` gives the wrong loss. It must give one for each row.")
+        (name, "loss.data", value, f"`{name}` does not give the right loss for each row.")
         for name, value in LOSSES.items()
     ]
     term = (Y - P) * P * (1 - P)

@@ -104,10 +104,8 @@ def mark_engine(engine: Subject, number: int) -> str | None:
     part = engine.limited_to(calls, stage.arrays)
     if stage.arrays and engine.arrays:
         # An engine that starts only from one number, as PyTorch does, needs its sum early.
-        summing, product = (
-            engine.limited_to([*calls, "a.sum()"], True),
-            sample(MULTIPLY, (MATRIX,) * 2),
-        )
+        summing = engine.limited_to([*calls, "a.sum()"], arrays=True)
+        product = sample(MULTIPLY, (MATRIX, MATRIX))
         if part.run(product) and not summing.run(summing.finish(product)):
             part = summing
     if absent := [c for c in calls if c not in {str(f) for f in part.forms if not f.optional}]:
@@ -141,7 +139,7 @@ def mark(path: Path, real: Applicants | None = None) -> tuple[int | None, str]:
         return 0, "The file has no class Value. If yours has another name, add `Value = ThatName`."
     passed = 0
     try:
-        engine = Subject(definitions["Value"], name="Value", files=[str(path.resolve())])
+        engine = Subject(definitions["Value"], "Value", [str(path.resolve())], numbers=["{}"])
         markers = [partial(mark_engine, engine, n) for n in range(len(ENGINE_STAGES))]
         markers += [partial(f, engine, definitions) for f in (adam.mark, finale.mark)]
         for passed, marker in enumerate(markers):

@@ -194,6 +194,33 @@ def test_an_engine_that_cannot_start_from_an_array_and_has_no_sum_is_not_accused
     assert "Arrays were left out" in report.notes[0] and "arrays" in report.missing
 
 
+@pytest.mark.parametrize(("axes", "given"), [(0, "np.array(2.0)"), (1, "np.array([2.0])")])
+def test_an_engine_that_takes_only_arrays_is_given_them(axes, given):
+    class Arrays:
+        def __init__(self, data, inputs=()):
+            assert np.size(data) == 1
+            self.data, self.grad, self.inputs = data, 0, inputs
+
+        def __mul__(self, other):
+            return Arrays(self.data * other.data, [(self, other), (other, self)])
+
+        def backward(self, upstream=1):
+            assert self.data.ndim >= axes
+            self.grad += upstream
+            for x, other in self.inputs:
+                x.backward(upstream * other.data)
+
+    assert given in check_engine(Arrays).notes[0]
+
+
+def test_a_constructor_that_fails_only_with_requires_grad_is_reported():
+    class Typo:
+        def __init__(self, data, requires_grad=False):
+            self.data, self.grad = data, np.zero(()) if requires_grad else None
+
+    assert "np.zero(())" in check(Typo).error
+
+
 def test_a_failure_raises_by_default(design):
     with pytest.raises(CheckFailed, match="overwritten") as caught:
         check_engine(design("overwritten"))

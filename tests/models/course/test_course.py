@@ -110,7 +110,7 @@ def test_the_whole_solution_passes_check_engine():
         (10, "p.grad = np.zeros(p.data.shape)", "pass", "does not clear"),
         (10, "p.data = p.data", "data = p.data", "as they were"),
         (10, "self.t += 1", "self.u += 1", "self.u += 1"),
-        (11, "(y - p) ** 2 / 2", "(y - p) ** 2", "wrong loss"),
+        (11, "(y - p) ** 2 / 2", "(y - p) ** 2", "the right loss"),
         (11, "(y - p) ** 2 / 2", "(y - p) * (y.data - p.data) / 2", "loses a gradient"),
         (11, "(y - p) * p * (1 - p)", "y - p", "`error_term` is not"),
         (11, "self.lr = lr", "self.lr = 0.1", "goes astray"),

@@ -42,6 +42,8 @@ def refusals(engine: Subject) -> Iterator[str]:
 
 
 def notes(engine: Subject) -> Iterator[str]:
+    if engine.number != "{}":
+        yield f"It fails on a plain number, so 2.0 was given as {engine.number.format(2.0)}."
     for form in engine.forms:
         if form.method in ("relu", "abs", "__abs__"):
             try:

@@ -3,9 +3,8 @@
 import copy
 import functools
 import inspect
-import itertools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
@@ -17,6 +16,7 @@ from .guard import Crash, Guard
 from .operations import ADD, FORMS, MATRIX, MEAN, MULTIPLY, SUM, Array, Form, Shape
 from .programs import LETTERS, Term, Unfit, call, gradients, leaf, names, terms
 
+NUMBERS = "{}", "np.array({})", "np.array([{}])"  # ways to give a class one number
 PLAIN = (type(None), int, float, tuple, np.float32, np.float64, np.ndarray)  # no engine's values
 
 
@@ -65,11 +65,16 @@ def sample(form: Form, shapes: tuple[Shape, ...], seed: int = 0) -> Term:
 class Subject:
     """A micrograd-style class. Raises Crash if it cannot even hold a number.
 
-    Programs call it by `name`. The learner's code is that of its methods, and any in `files`.
+    Programs call it by `name`, and give it a number in the first of the ways in `numbers` that
+    works. The learner's code is that of its methods, and any in `files`.
     """
 
     def __init__(
-        self, cls: Callable[..., object], name: str = "", files: Collection[str] = ()
+        self,
+        cls: Callable[..., object],
+        name: str = "",
+        files: Collection[str] = (),
+        numbers: Sequence[str] = NUMBERS,
     ) -> None:
         self.cls = cls
         name = name or getattr(cls, "__name__", "")
@@ -81,7 +86,7 @@ class Subject:
         self.refused: dict[Form, Crash] = {}  # forms of a method that it has, which raised
         self.tried: set[Form | str] = set()  # forms, "arrays" and "broadcasting"
 
-        self.example = example = self._find_constructor()
+        self.example = example = self._find_constructor(numbers)
         single = self.guard.run(lambda: "32" in str(getattr(example.data, "dtype", "")))
         self.tolerance = 2e-3 if single else 1e-5
         self.forms = [form for form in FORMS if self.has(form.method)]
@@ -97,19 +102,27 @@ class Subject:
             self._crash(sample(form, (MATRIX, (3,)))) for form in self.basics
         )
 
-    def _find_constructor(self) -> Any:
-        """Find how to make a leaf that holds a number, and return one."""
-        crashes = []
-        for self.number, self.keyword in itertools.product(
-            ["{}", "np.array({})"], [", requires_grad=True", ""]
-        ):
-            try:
-                example = self.execute(f"a = {self.literal(np.array(2.0))}\na.data")["a"]
-            except Crash as crash:
-                crashes.append(crash)
-            else:
+    def _find_constructor(self, numbers: Sequence[str]) -> Any:
+        """Settle how to write a leaf that holds a number, and return such a leaf."""
+        examples, crashes = {}, []
+        for self.keyword in [", requires_grad=True", ""]:
+            for self.number in numbers:
+                try:
+                    source = f"a = {self.literal(np.array(2.0))}\na.data"
+                    examples[self.number] = self.execute(source)["a"]
+                except Crash as crash:
+                    crashes.append(crash)
+            if examples or not isinstance(crashes[-1].__cause__, TypeError):
+                break
+        if not examples:
+            raise crashes[-len(numbers)]
+        # An engine for arrays may accept a float, and fail only when it asks for the shape.
+        for self.number, example in examples.items():
+            with suppress(Crash):
+                self.execute(f"y = {' * '.join([self.literal(np.array(2.0))] * 2)}\ny.backward()")
                 return example
-        raise next((c for c in crashes if "requires_grad'" not in str(c)), crashes[0])
+        self.number = next(iter(examples))
+        return examples[self.number]
 
     def has(self, name: str) -> bool:
         with suppress(Crash):
