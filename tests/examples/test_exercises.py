@@ -47,9 +47,9 @@ def test_its_solution_is_right(exercise, tmp_path, capsys):
 
 
 def test_the_second_order_exercise_is_right_to_first_order(tmp_path):
-    assert verdict(FOLDER / "8_second_order.py", [("order=2", "order=1")], tmp_path) == "right"
+    assert verdict(FOLDER / "second_order.py", [("order=2", "order=1")], tmp_path) == "right"
 
 
 def test_the_index_lists_every_exercise():
     listed = re.findall(r"\]\((\w+\.py)\)", (FOLDER / "README.md").read_text(encoding="utf-8"))
-    assert listed == sorted(path.name for path in FOLDER.glob("*.py"))
+    assert sorted(listed) == sorted(path.name for path in FOLDER.glob("*.py"))

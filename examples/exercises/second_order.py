@@ -1,4 +1,4 @@
-"""Exercise 8: right once, but not twice. Guide, chapter 9.
+"""Exercise: right once, but not twice. Guide, chapter 9.
 
 To save time, `forward` keeps the slope for the rule. First derivatives are right: try order=1.
 Second derivatives are not. Mend the rule.

@@ -1,4 +1,4 @@
-"""Exercise 7: both sides of a kink. Guide, chapter 8.
+"""Exercise: both sides of a kink. Guide, chapter 8.
 
 A leaky ReLU keeps a tenth of a negative input, so that a unit cannot die. This one has the rule
 of an ordinary ReLU. Mend it. Which slopes would the checker accept at 0?
