@@ -62,6 +62,16 @@ class Value:
         mask = ir.VectorType(I32, len(lanes))(list(lanes) if any(lanes) else None)
         return emit("shuffle_vector", self.llvm, (other or self).llvm, mask)
 
+    def padded(self, filler: "Value | None" = None) -> "Value":
+        """With more lanes, up to a power of two. By default their contents do not matter."""
+        if not self.lanes & (self.lanes - 1):
+            return self
+        filler = filler or Value(self.llvm.type(ir.Undefined))
+        return self.shuffled(range(2 ** self.lanes.bit_length()), filler)
+
+    def first(self, lanes: int) -> "Value":
+        return self if self.lanes == lanes else self.shuffled(range(lanes))
+
     def spread(self, lanes: int) -> "Value":
         """A number in every lane of a vector."""
         return self if self.lanes == lanes else vector([self]).shuffled([0] * lanes)

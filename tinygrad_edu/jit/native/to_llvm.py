@@ -145,24 +145,31 @@ class _Function:
     def loop(self, counter: str, bounds: list[Value], body: list[ast.stmt]) -> None:
         """LLVM's values never change, so a variable that does is a phi: its first or its next."""
         start, stop, step = bounds if bounds[1:] else (Value(I64(0)), bounds[0], Value(I64(1)))
-        builder, before, variables = self.builder, self.builder.block, self.variables
-        changing = {name: variables[name] for name in _assigned(body) if name in variables}
-        changing[counter] = start
+        builder, before, outside = (
+            self.builder,
+            self.builder.block,
+            self.variables | {counter: start},
+        )
+        # LLVM would carry a vector of 20 lanes from turn to turn as 20 separate numbers.
+        changing = {x: outside[x].padded() for x in (counter, *_assigned(body)) if x in outside}
         test, turn, end = (builder.append_basic_block() for _ in range(3))
         builder.branch(test)
         builder.position_at_end(test)
         phis = {name: emit("phi", first.llvm.type) for name, first in changing.items()}
         builder.cbranch((phis[counter] < stop).llvm, turn, end)
-        builder.position_at_end(turn)
-        self.variables = variables | phis
+
+        def go_to(block: Any) -> None:
+            builder.position_at_end(block)
+            self.variables = outside | {x: phi.first(outside[x].lanes) for x, phi in phis.items()}
+
+        go_to(turn)
         self.run(body)
         self.variables[counter] += step
         for name, phi in phis.items():
             phi.llvm.add_incoming(changing[name].llvm, before)
-            phi.llvm.add_incoming(self.variables[name].llvm, builder.block)
+            phi.llvm.add_incoming(self.variables[name].padded().llvm, builder.block)
         builder.branch(test)
-        builder.position_at_end(end)
-        self.variables = variables | phis
+        go_to(end)
 
     def vector_loop(self, counter: str, bounds: list[Value], body: list[ast.stmt]) -> None:
         """A variable from outside that it assigns to is a total, as in `x = add(x, term)`.
@@ -176,14 +183,13 @@ class _Function:
                 combine, so_far = _operation(value)[0], self.variables[name]
                 # A maximum, `&` or `|` can count the total so far many times. A sum cannot.
                 idle = so_far.number(0) if combine is instructions.add else so_far
-                self.variables[name] = idle = idle.spread(self.lanes)
+                self.variables[name] = idle.spread(self.lanes)
                 totals[name] = combine, so_far, idle
         self.loop(counter, bounds, body)
         for name, (combine, so_far, idle) in totals.items():
-            width = 2 ** math.ceil(math.log2(self.lanes))
-            x = self.variables[name].shuffled(range(width), idle)
-            while width := width // 2:
-                x = combine(x.shuffled(range(width)), x.shuffled(range(width, 2 * width)))
+            x = self.variables[name].padded(idle.spread(self.lanes))
+            while half := x.lanes // 2:
+                x = combine(x.first(half), x.shuffled(range(half, x.lanes)))
             self.variables[name] = combine(so_far, x.lane(0))
         self.counter, self.lanes = "", 0
 
