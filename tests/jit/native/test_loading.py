@@ -70,7 +70,7 @@ def test_an_llvmlite_that_cannot_be_imported(monkeypatch):
     for name in [name for name in sys.modules if name.startswith(f"{native.__name__}.")]:
         monkeypatch.delitem(sys.modules, name)
         monkeypatch.setattr(native, name.split(".")[-1], None)  # so that it is put back too
-    monkeypatch.setitem(sys.modules, "llvmlite", None)
+    monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
     assert_runs_on_numpy("llvmlite")
 
 

@@ -137,7 +137,6 @@ def test_a_square_array_meets_its_own_transpose(agrees):
         [((7,), (7,)), ((7,), (7, 3)), ((3, 7), (7,)), ((5, 1), (1, 4)), ((2, 1, 3, 4), (5, 4, 2))],
         [((601, 11), (11, 3)), ((3, 601), (601, 2)), ((601, 21), (21,)), ((4,), (2, 4, 3))],
         [((23, 9), (9, 37)), ((2, 9, 17), (17, 33)), ((40, 2, 3), (40, 3, 2)), ((3, 5), (5, 530))],
-        [((290, 170), (170, 190)), ((2, 190, 170), (170, 290))],  # these go to BLAS
     ],
 )
 @pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 32), (32, 16), (64, 32)])
@@ -146,6 +145,13 @@ def test_matrix_products(agrees, monkeypatch, shapes, vector_bytes, registers):
     monkeypatch.setattr(loader, "REGISTERS", registers)
     arrays = [normal(*shape) for pair in shapes for shape in pair]
     agrees(lambda *xs: [(a + 1) @ b for a, b in zip(xs[::2], xs[1::2], strict=True)], *arrays)
+
+
+def test_large_products_go_to_blas_in_any_layout(agrees):
+    def f(a, b, batch):
+        return [np.tanh((a + 1) @ b), b.T @ np.exp(a).T, batch @ b[:, ::-1] + 1]
+
+    agrees(f, normal(290, 170), normal(170, 190), normal(2, 150, 170), native=False)
 
 
 def test_indexing_by_arrays_and_its_gradient(agrees):

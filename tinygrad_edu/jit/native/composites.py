@@ -14,7 +14,7 @@ from ...symbolic.expr import Untraceable
 from .. import passes
 from ..program import Program
 from ..tracer import item
-from .element_code import dtype_of, is_storable, kind_of, recipe
+from .element_code import dtype_of, is_storable, kind_of
 from .lowering import RULES
 
 # The engine's checks end in bool(), so their own forward functions cannot be traced.
@@ -33,7 +33,7 @@ def in_simple_ops(program: Program) -> Program:
 
 def _opened(expr: Expr) -> Expr:
     op = expr.op
-    if op is None or TABLE.get(op.name) is not op or op in RULES or op.view or recipe(expr):
+    if op is None or TABLE.get(op.name) is not op or op in RULES or op.view:
         return expr
     if op is reductions.mean and dtype_of(expr.inputs[0]).kind in "biu":
         return replace(expr, inputs=(Symbol(expr.inputs[0]).astype(np.float64).expr,))

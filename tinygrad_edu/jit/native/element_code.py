@@ -85,8 +85,9 @@ def recipe(expr: Expr) -> Recipe | None:
     if function is operator.not_:
         return Recipe("not {}", [BOOL])
     if PYTHON_OPS.get(expr.op.name) is expr.op:
-        if dtype == INT and function not in (operator.add, operator.sub):
-            return None  # it could overflow unseen
+        if dtype == INT:  # other arithmetic could overflow unseen
+            safe = function in (operator.add, operator.sub)
+            return Recipe(INTEGERS[expr.op.name], [INT, INT]) if safe else None
         function = getattr(np, expr.op.name)
     if not isinstance(function, np.ufunc) or function.nin != len(expr.inputs):
         return None

@@ -87,8 +87,10 @@ class Lowering:
 
     def call(self, expr: Expr) -> Expr:
         assert expr.op is not None
+        # BLAS reads a transposed matrix as it lies. A user's op may expect NumPy's usual order.
+        arrange = self.builder.dense if expr.op is products.matmul else self.builder.c_ordered
         operands = {
-            i: self.builder.c_ordered(self.value(x))
+            i: arrange(self.value(x))
             for i, x in enumerate(expr.inputs)
             if not (x.is_constant or x in self.in_python)
         }
@@ -112,13 +114,11 @@ class Lowering:
         recipe = element_code.recipe(expr)
         if recipe is None:
             return None
-        operands = []
-        for x, dtype in zip(expr.inputs, recipe.dtypes, strict=False):
-            formula = self.value(x)
-            if recipe.code == "{}":
-                return formula.cast(dtype)
-            operands.append(self.builder.broadcast(formula, np.shape(expr.value)).cast(dtype))
-        return compose(recipe.code, operands, dtype_of(expr))
+        pairs, shape = zip(expr.inputs, recipe.dtypes, strict=False), np.shape(expr.value)
+        operands = [self.builder.broadcast(self.value(x), shape).cast(dtype) for x, dtype in pairs]
+        return (
+            operands[0] if recipe.code == "{}" else compose(recipe.code, operands, dtype_of(expr))
+        )
 
     def known(self, expr: Expr) -> Formula | None:
         """Ops whose results follow from shapes alone, which every call to NumPy checks anyway."""
@@ -168,12 +168,10 @@ class Lowering:
         if len(b.shape) == 2:  # a batch of matrices times one matrix is one tall product
             a = builder.reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
         shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-        if not _suits_blas(*shape[-2:], a.shape[-1]):
-            return builder.matmul(a, b, shape)
-        views = [builder.dense(a), builder.dense(b)]
-        out = builder.new("dot", shape, dtype, -1 if len(shape) > 2 else None)
-        self.steps.append(Call(expr, dict(enumerate(views)), out))
-        return Formula.of(out)
+        # BLAS wins on large matrices, since it copies them into a better order and has threads.
+        least, middle, most = sorted([*shape[-2:], a.shape[-1]])
+        large = least * middle >= 64 * 64 and least * middle * most > 2**23
+        return None if large else builder.matmul(a, b, shape)
 
     def gather(self, expr: Expr) -> Formula | None:
         if any(dtype_of(index).kind == "b" for index in expr.inputs[1:]):
@@ -207,12 +205,6 @@ RULES: dict[Any, Callable[[Lowering, Expr], Formula | None]] = {
         (has_shape, PREDICATES[np.zeros_like], PREDICATES[np.ones_like]), Lowering.known
     ),
 }
-
-
-def _suits_blas(*lengths: int) -> bool:
-    """BLAS wins on large matrices, since it copies them into a better order and uses every core."""
-    least, middle, most = sorted(lengths)
-    return least * middle >= 64 * 64 and least * middle * most > 2**23
 
 
 def _ascii(name: str | None) -> str:

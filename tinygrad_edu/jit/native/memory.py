@@ -107,8 +107,6 @@ def _shrunk(writer: Statement, readers: list[Statement], path: list[Loop]) -> St
         lengths[target.strides[loop.axes[writer]]] = BLOCK if loop.range.kind == "blocks" else 1
     strides, size = {}, 1
     for stride, length in lengths.items():
-        if size > LINE:
-            size += -size % (LINE // target.buffer.dtype.itemsize)  # each run starts a cache line
         strides[stride] = size
         size *= length
     return Storage(size, strides, scope)

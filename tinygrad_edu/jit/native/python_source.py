@@ -12,7 +12,7 @@ from ..program import Program
 from .element_code import kind_of
 from .loop_source import RESERVED, SPAN, Function
 from .lowering import Lowering
-from .statements import STORED, Buffer, Call, Statement, View
+from .statements import STORED, Buffer, Call, Statement
 from .threads import Pass, in_threads, with_passes
 from .to_llvm import VOCABULARY
 
@@ -85,12 +85,11 @@ class Driver:
 
     def call(self, call: Call) -> None:
         expr, printer = call.expr, self.printer
-        if call.out:
-            a, b, out = map(self.view, (*call.operands.values(), call.out))
-            self.lines.append(f"np.matmul({a}, {b}, out={out})")
-            return
         for i, view in call.operands.items():
-            printer.names[expr.inputs[i]] = boxed(self.view(view), expr.inputs[i])
+            array = self.array(view.buffer)
+            if view != view.buffer.whole():
+                array = f"strided({array}, {view.shape}, {view.strides})"
+            printer.names[expr.inputs[i]] = boxed(array, expr.inputs[i])
         kind = printer.refer(kind_of(expr.value), "kind")
         self.lines.append(f"{printer.names[expr]} = expect({printer.code(expr)}, {kind})")
 
@@ -112,14 +111,6 @@ class Driver:
             self.allocated += 0 if source else buffer.size * buffer.dtype.itemsize
             self.lines.append(f"{name} = {code}")
         return name
-
-    def view(self, view: View) -> str:
-        array, whole = self.array(view.buffer), view.buffer.whole()
-        if view == whole:
-            return array
-        if view == whole.moved(np.transpose):
-            return f"{array}.T"
-        return f"strided({array}, {view.shape}, {view.strides})"
 
 
 def boxed(array: str, expr: Expr) -> str:
@@ -162,7 +153,7 @@ def _shared(stages: list[Stage]) -> set[Buffer]:
     shared = set()
     for stage in stages:
         if isinstance(stage, Call):
-            views = [*stage.operands.values(), *filter(None, [stage.out])]
+            views = list(stage.operands.values())
         else:
             statements = stage.statements if isinstance(stage, Pass) else stage
             views = [view for statement in statements for view in statement.views]

@@ -167,4 +167,3 @@ class Call(NamedTuple):
 
     expr: Expr
     operands: dict[int, View]  # by position
-    out: View | None = None  # where BLAS is to put a matrix product
