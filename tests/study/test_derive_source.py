@@ -1,5 +1,7 @@
 """`.source`, run by itself, against backward()."""
 
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,6 +9,7 @@ from hypothesis import given, settings
 import tinygrad_edu as tg
 from tinygrad_edu import GradientError, Tensor, nn
 from tinygrad_edu.check.properties import programs
+from tinygrad_edu.core import comparisons
 from tinygrad_edu.study.derivation import derive
 
 
@@ -75,9 +78,54 @@ def test_dropped_elements_with_infinite_slopes(name, recorded, other):
 def test_where_keeps_quiet_about_what_it_drops():
     x = Tensor([1.0, 4.0], True, name="x")
     derivation = derive(tg.where(x > 0, x.sqrt(), 0).sum(), x)
-    assert "pass anew: mask1" in derivation.source
-    other = np.array([-1.0, 4.0])
-    assert compiled(derivation)(other, other > 0).tolist() == [0, 0.25]
+    assert derivation.formula == "np.where(x > 0, 1 / v1, 0) / 2"
+    assert compiled(derivation)(np.array([-1.0, 4.0])).tolist() == [0, 0.25]
+
+
+MASKS = {
+    "a threshold that nothing crosses": lambda x, y: tg.where(x > -0.5, x, 0.1 * x).sum(),
+    "values that are gone": lambda x, y: tg.where(abs(x - y) <= 3, (x - y) ** 2, x).sum(),
+    "a factor": lambda x, y: (x * x * (x >= y)).sum(),
+}
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_a_comparison_is_computed_anew(name):
+    assert_right(MASKS[name], (SAFE, SINGULAR), (SINGULAR, SAFE))
+
+
+def test_a_mask_that_cannot_be_traced_is_an_argument():
+    x = Tensor([1.0, 4.0], True, name="x")
+    edited = x > 0
+    edited[0] = False
+    derivation = derive(tg.where((x > 0) & (x < 2), x, 0).sum() + (x * edited).sum(), x)
+    assert list(derivation.arguments) == ["mask1", "edited"]
+    assert "pass anew: mask1" in " ".join(derivation.source.split())
+
+
+def test_a_mask_does_not_keep_its_graph_alive():
+    h = Tensor([1.0, 4.0], True).exp()
+    mask, alive = abs(h - 1) > 2, weakref.ref(h)
+    key = id(mask)
+    del h
+    assert alive() is None and key in comparisons._recipes
+    del mask
+    assert key not in comparisons._recipes
+
+
+@pytest.mark.parametrize("n", [1, 3, 6])
+def test_a_product_needs_only_its_factors(n):
+    w = Tensor(np.arange(2.0, 2 + n), True)
+    derivation = derive(w.prod(), w)
+    assert list(derivation.arguments) == ["w"] * (n > 1) and "np.prod(w)" in str(derivation)
+    assert_right(lambda x: x.prod(), [w.numpy()], [np.arange(float(n))])
+
+
+def test_a_composite_function_goes_by_its_name():
+    w, data = Tensor([1.0, 2.0, 4.0], True), np.array([1.0, -1.0])
+    derivation = derive(np.outer(data, w).var(axis=0, ddof=1).sum(), w)
+    assert "np.outer(data, w)" in str(derivation) and "axis=0, ddof=1)" in str(derivation)
+    assert set(derivation.arguments) == {"data", "w"}
 
 
 def test_two_scalar_conditions_are_two_arguments():

@@ -13,6 +13,7 @@ from ..ops import TABLE, elementwise, products, structure
 from ..ops.op import Array, Recorder, Shape
 from ..ops.predicates import PREDICATES
 from . import functions
+from .comparisons import compare
 from .hints import unknown_keyword, unsupported
 
 if TYPE_CHECKING:
@@ -197,16 +198,16 @@ class ArrayMethods(Recorder):
     # What has no slope gives a plain NumPy result, outside the graph.
 
     def __lt__(self, other: Operand) -> Mask:
-        return self._apply(PREDICATES[np.less], (self, other), {})
+        return compare(PREDICATES[np.less], self, other)
 
     def __le__(self, other: Operand) -> Mask:
-        return self._apply(PREDICATES[np.less_equal], (self, other), {})
+        return compare(PREDICATES[np.less_equal], self, other)
 
     def __gt__(self, other: Operand) -> Mask:
-        return self._apply(PREDICATES[np.greater], (self, other), {})
+        return compare(PREDICATES[np.greater], self, other)
 
     def __ge__(self, other: Operand) -> Mask:
-        return self._apply(PREDICATES[np.greater_equal], (self, other), {})
+        return compare(PREDICATES[np.greater_equal], self, other)
 
     def __eq__(self, other: object) -> Mask:  # type: ignore[override]
         return self._apply(PREDICATES[np.equal], (self, other), {})

@@ -17,6 +17,8 @@ from ...symbolic import Expr, constant, ordered
 ARITHMETIC = (ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, ew.positive, ew.square)
 ARANGE = Op("arange", np.arange, vjps=None)
 EYE = Op("eye", np.eye, vjps=None, tame=True)
+# A call of a composite function, for the writers alone. Its inputs go between its `pieces` of text.
+CALL = Op("call", lambda *inputs, pieces: None, vjps=None)
 # A norm as a divisor. It is shown as the norm; where that is 0, so is what it divides.
 NONZERO = Op("nonzero", lambda norm: np.where(norm == 0, 1, norm), vjps=None, tame=True)
 # A gradient under a short name, as one array: the algebra does not look for its dropped elements.

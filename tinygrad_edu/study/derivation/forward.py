@@ -1,19 +1,23 @@
 """The recorded forward pass, as expressions."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ...core.buffer import values_of
+from ...core.comparisons import Recipe, recipe_of
 from ...core.engine import Node
 from ...ops.elementwise import divide, multiply
 from ...ops.op import Array
+from ...ops.predicates import PREDICATES
 from ...ops.structure import Slot, gather, transpose
 from ...symbolic import Expr, ordered, variable
 from ..names import Names
 from ..relations import COPY, FORMS, Relation, same
+from .calls import TracedCall, numpy_call
 from .expressions import ARANGE, Builder, is_built_in, is_number
 
 
@@ -28,6 +32,7 @@ class Forward:
         order: Sequence[Node],
         wanted: Sequence[Node],
         names: Names,
+        scope: Mapping[str, object],
         relations: Mapping[int, Relation],
     ) -> None:
         self.build = Builder()
@@ -37,7 +42,14 @@ class Forward:
         self.constants: set[Expr] = set()
         self.unnamed: set[Expr] = set()
         self.assumed: dict[Expr, None] = {}
-        self._names, self._relations = names, relations
+        self._names, self._scope, self._relations = names, scope, relations
+        self._calls: dict[int, TracedCall] = {}
+        self._spelt: dict[Expr, Expr] = {}
+        self._outside: dict[int, Expr] = {}
+        self._uses: dict[int, list[tuple[Node, int]]] = defaultdict(list)
+        for node in order:
+            for position, x in enumerate(node.inputs):
+                self._uses[id(x)].append((node, position))
         self._variables: dict[str, list[Expr]] = {}
         self._taken = {*names.values(), *(x.base for x in relations.values())}
         self._generated = {name for key, name in names.items() if key not in names.chosen}
@@ -49,7 +61,9 @@ class Forward:
         self.root = self.exprs[order[-1]]
         self.wanted = [self.exprs[node] for node in wanted]
         self.upstream: Expr | None = None
-        self.values = dict.fromkeys(ordered([*(self.exprs[x] for x in order if x.op), self.root]))
+        computed = [*(self.exprs[x] for x in order if x.op), self.root]
+        given = [x for call in self._spelt.values() for x in call.inputs]
+        self.values = dict.fromkeys(ordered([*computed, *given]))
         for expr in self.values:
             self.build.share(expr)
         self.names.update({x: x.name for x in self.values if x.name is not None})
@@ -65,8 +79,22 @@ class Forward:
         self.values[self.upstream], self.names[self.upstream] = None, str(self.upstream.name)
         return self.upstream
 
+    def spell_calls(self) -> None:
+        """From now on, np.var(x) is one call, and not the ops that it is made of."""
+        for expr, call in self._spelt.items():
+            expr.op, expr.inputs, expr.params = call.op, call.inputs, call.params
+
     def _add(self, node: Node, is_wanted: bool) -> None:
-        operands = tuple(self._operand(node, i) for i in range(len(node.inputs)))
+        traced = None
+        if call := numpy_call(node):
+            if call.key not in self._calls:
+                self._calls[call.key] = TracedCall(call, self.build, lambda x: self._given(x, node))
+            traced = self._calls[call.key].match(node)
+        parents = dict(node.parents)
+        operands = tuple(
+            traced.inputs[i] if traced and i not in parents else self._operand(node, i)
+            for i in range(len(node.inputs))
+        )
         for position, parent in node.parents:
             self.exprs.setdefault(parent, operands[position])
         own = Expr(node.out, node.op, operands, node.params)
@@ -77,6 +105,30 @@ class Forward:
             self.names[expr] = self._names[id(node)]
         self.names.setdefault(expr, self._names[id(node)])
         self.exprs[node] = expr
+        if call and traced in self._calls[call.key].spelt:
+            self._spelt[expr] = self._calls[call.key].spelt[traced]
+
+    def _given(self, x: Any, user: Node) -> Expr:
+        """A tensor or an array that led to `user`, though it may be no input of any node."""
+        if uses := self._uses.get(id(x)):  # the nearest, in case it changed between its uses
+            return self._operand(*min(uses, key=lambda use: abs(use[0].serial - user.serial)))
+        if id(x) not in self._outside:
+            held = [name for name, value in self._scope.items() if value is x]
+            name = self._fresh(getattr(x, "label", None) or next(iter(held), "c"))
+            self._outside[id(x)] = self._constant(name, np.array(values_of(x)), unnamed=not held)
+        return self._outside[id(x)]
+
+    def _compared(self, recipe: Recipe, user: Node) -> Expr | None:
+        """The expression of a comparison, or of a part of it. None if a part is lost."""
+        x = recipe.value()
+        if np.isscalar(x):
+            return self.build.number(x.item() if isinstance(x, np.generic) else x)
+        if recipe.op is None or (isinstance(x, Node) and id(x) in self._uses):
+            return None if x is None else self._given(x, user)
+        inputs = [self._compared(part, user) for part in recipe.inputs]
+        if None in inputs or not (is_built_in(recipe.op) or recipe.op in PREDICATES.values()):
+            return None
+        return self.build.apply(recipe.op, *inputs, **recipe.params or {})
 
     def _operand(self, node: Any, position: int) -> Expr:
         given, value = node.inputs[position], node.operands[position]
@@ -89,6 +141,13 @@ class Forward:
         if id(given) not in self._names.constants:
             computed = given.op and given in self.exprs
             return self.exprs[given] if computed else self._variable(name, value)
+        # An index that is a mask sets shapes, so it has to stay as it was recorded.
+        recipe = None if node.op is gather else recipe_of(given)
+        if recipe and (mask := self._compared(recipe, node)) and same(mask.value, value):
+            if name not in self._generated:
+                self.labelled.add(mask)
+                self.names.setdefault(mask, name)
+            return mask
         if name in self._generated and _counts_rows(node, position):
             return self.build.apply(ARANGE, len(value))
         if id(given) in self._relations and same(value, self._names.constants[id(given)]):

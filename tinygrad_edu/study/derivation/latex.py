@@ -10,7 +10,17 @@ from ...ops import reductions, structure
 from ...ops.products import matmul
 from ...symbolic import Expr
 from ...symbolic.printing import ATOM, COMPARISON, POWER, PRODUCT, SUM
-from .expressions import EYE, NONZERO, WHOLE, is_built_in, is_number, is_onehot, is_outer, radicand
+from .expressions import (
+    CALL,
+    EYE,
+    NONZERO,
+    WHOLE,
+    is_built_in,
+    is_number,
+    is_onehot,
+    is_outer,
+    radicand,
+)
 from .lines import Line, Lines
 
 GREEK = re.compile("alpha|beta|gamma|delta|epsilon|eta|theta|lambda|mu|pi|rho|sigma|tau|phi|omega")
@@ -96,6 +106,11 @@ class _Latex:
         op, operand = expr.op, self._operand
         assert op is not None
         arguments = [operand(x) for x in expr.inputs]
+        if op is CALL:
+            first, *rest = (
+                _upright(re.sub(r"^np(\.\w+)*\.", "", x)) for x in expr.params["pieces"]
+            )
+            return first + "".join(map(str.__add__, arguments, rest))
         if op is ew.sqrt:
             return rf"\sqrt{{{arguments[0]}}}"
         if op is ew.absolute:

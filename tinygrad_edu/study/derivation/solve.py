@@ -46,7 +46,7 @@ def solve(
     held_in = next((name for name, x in variables.items() if x is upstream), "g")
 
     def attempt(relations: Mapping[int, Relation], simplify: bool = True) -> Solution:
-        forward = Forward(order, wanted, names, relations)
+        forward = Forward(order, wanted, names, variables, relations)
         start = constant(seed) if upstream is None else forward.add_upstream(held_in, seed)
         gradients = trace(path, set(wanted), start, forward, masked=not simplify)
         return _solution(forward, gradients, shortener if simplify else None)
@@ -177,6 +177,7 @@ class Expected:
         for value, _, link, formula in solution.steps if solution.simplified else ():
             if not all(self._agrees(x.value, expected[value]) for x in (link, formula)):
                 return None
+        solution.forward.spell_calls()
         code = source(solution, several)
         results = code.function(**code.arguments)
         pairs = zip(results if several else [results], solution.forward.wanted, strict=True)

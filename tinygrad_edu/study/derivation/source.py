@@ -13,11 +13,11 @@ from ...symbolic import Expr, constant, expand, ordered
 from ...symbolic.printing import ATOM, REDUCTIONS
 from ..text import COLUMNS
 from .chain import Solution
-from .expressions import dtype_of, is_onehot
+from .expressions import CALL, dtype_of, is_onehot
 from .masking import Masking
 from .writer import Writer, broken, helpers, is_numpy
 
-SPELLED_OUT = (*REDUCTIONS, *vars(structure).values())  # as methods, indexing and the like
+SPELLED_OUT = (CALL, *REDUCTIONS, *vars(structure).values())  # as methods, indexing and the like
 
 
 class Source(NamedTuple):

@@ -14,7 +14,7 @@ from ...ops.structure import broadcast_to, fill_key
 from ...symbolic import Expr, Printer
 from ...symbolic.printing import ATOM, PRODUCT, UNARY
 from ..text import COLUMNS, width
-from .expressions import WHOLE, is_number, is_onehot, is_outer, is_zero
+from .expressions import CALL, WHOLE, is_number, is_onehot, is_outer, is_zero
 
 LONGEST_LINE = 30  # in names, numbers and ops
 
@@ -46,6 +46,10 @@ class Writer(Printer):
             return f"-{self.code(expr.inputs[0])}", PRODUCT  # (-a) @ b is the same
         if expr.op is broadcast_to and is_zero(expr.inputs[0]) and expr.value.dtype == float:
             return f"np.zeros({expr.params['shape']})", ATOM
+        if expr.op is CALL:
+            first, *rest = expr.params["pieces"]
+            parts = (self.operand(x) + text for x, text in zip(expr.inputs, rest, strict=True))
+            return first + "".join(parts), ATOM
         if is_outer(expr) and expr.inputs[0] not in self.names:
             column, row = expr.inputs
             return f"np.outer({self.operand(column.inputs[0])}, {self.operand(row)})", ATOM
