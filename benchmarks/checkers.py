@@ -1,22 +1,27 @@
 """Verdicts on the hard cases: ours beside those of PyTorch, JAX and HIPS autograd.
 
-    python benchmarks/checkers.py            # needs the `bench` extra
-    python benchmarks/checkers.py --cost     # the time to check a network of 100,000 parameters
-    python benchmarks/checkers.py --picture  # redraws docs/img/check_steps.png
+    python benchmarks/checkers.py              # needs the `bench` extra
+    python benchmarks/checkers.py --libraries  # on libraries' own derivatives, with calls and time
+    python benchmarks/checkers.py --cost       # calls and time to check a network
+    python benchmarks/checkers.py --picture    # redraws docs/img/check_steps.png
 
 Each peer gets the same NumPy function and formula, wrapped as a custom op, and runs its checker at
 its default step and tolerances, for first-order reverse mode. JAX has float64 switched on.
 """
 
 import argparse
+import itertools
+import statistics
+import sys
 import time
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from importlib.metadata import version
 from pathlib import Path
 
+import library_cases
 import numpy as np
-from hard_cases import CASES
+from hard_cases import CASES, Case
 
 from tinygrad_edu import nn
 from tinygrad_edu.check import check_formula, gradcheck
@@ -26,18 +31,18 @@ def ours(case):
     return check_formula(case.total, case.formula, case.point, raise_on_failure=False).verdict
 
 
-def pytorch(case):
+def pytorch(case, f=None):
     import torch
 
     class Custom(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x):
             ctx.x = x.detach().numpy().copy()
-            return torch.tensor(case.total(ctx.x))
+            return torch.tensor((f or case.total)(ctx.x))
 
         @staticmethod
         def backward(ctx, upstream):
-            return upstream * torch.tensor(case.formula(ctx.x))
+            return torch.tensordot(upstream, torch.tensor(case.formula(ctx.x)), upstream.ndim)
 
     torch.autograd.gradcheck(Custom.apply, torch.tensor(case.point, requires_grad=True))
 
@@ -94,15 +99,101 @@ def table():
     print(f"| **Wrong verdicts of {scored}** | | {totals} |")
 
 
+def with_pytorch(f, derivative, x):
+    return verdict_of(lambda case: pytorch(case, f), Case("", "", f, derivative, x))
+
+
+def with_scipy(f, derivative, x):
+    """`check_grad` gives a distance and no verdict. This allows 1e-5 of the derivative's norm."""
+    from scipy.optimize import check_grad
+
+    return (
+        "right" if check_grad(f, derivative, x) <= 1e-5 * np.linalg.norm(derivative(x)) else "wrong"
+    )
+
+
+def with_ours(f, derivative, x):
+    return check_formula(f, derivative, x, raise_on_failure=False)
+
+
+def measured(checker, f, derivative, x):
+    """What a checker says, how many calls of f and its derivative it makes, and its seconds."""
+    calls = []
+
+    def counted(function):
+        return lambda x: calls.append(None) or function(x)
+
+    start = time.perf_counter()
+    result = checker(counted(f), counted(derivative), x)
+    return result, len(calls), time.perf_counter() - start
+
+
+def libraries():
+    checkers = {"tinygrad_edu": with_ours, "torch": with_pytorch, "scipy": with_scipy}
+    rows = defaultdict(lambda: defaultdict(list))
+    with_pytorch(np.sum, np.ones_like, np.ones(1))  # so that its imports are not timed
+    for case in library_cases.cases():
+        claims = {f"Right, from {case.library}": (case.derivative, "")}
+        right = np.array(case.derivative(case.x))
+        for bug, (plant, words) in library_cases.BUGS.items():
+            # Every bug is planted in every gradient. Hessians get the one that is hardest to see.
+            if right.ndim == 1 or bug == "one element off by 0.1%":
+                claims[f"Wrong: {bug}"] = (
+                    lambda x, case=case, plant=plant: plant(np.array(case.derivative(x)), x),
+                    words,
+                )
+        for row, (derivative, words) in claims.items():
+            truth = "wrong" if words else "right"
+            for name, checker in checkers.items():
+                result, calls, seconds = measured(checker, case.f, derivative, case.x)
+                correct = getattr(result, "verdict", result) == truth
+                rows[row][name].append((correct, calls, seconds, words in str(result)))
+                if name == "tinygrad_edu" and not (correct and words in str(result)):
+                    print(f"{case.name}, {row}: {result}", file=sys.stderr)
+
+    print("| Derivatives | Cases |", " | ".join(checkers), "| Cause named |")
+    print("| --- |" + " ---: |" * (2 + len(checkers)))
+    for row in sorted(rows):
+        cells = []
+        for results in rows[row].values():
+            correct, calls, seconds, _ = zip(*results, strict=True)
+            median = statistics.median
+            cells.append(f"{sum(correct)} / {median(calls):.0f} / {1e3 * median(seconds):.1f}")
+        named = sum(named for *_, named in rows[row]["tinygrad_edu"]) if "Wrong" in row else ""
+        print("|", " | ".join([row, str(len(correct)), *cells, str(named)]), "|")
+
+
 def cost():
+    import torch
+
+    def network(activation, widths):
+        pairs = enumerate(itertools.pairwise(widths))
+        layers = [part for i, pair in pairs for part in (nn.Linear(*pair, rng=i), activation())]
+        x, labels = rng.normal(size=(32, widths[0])), rng.integers(widths[-1], size=32)
+        return lambda model: nn.cross_entropy(model(x), labels), nn.Sequential(*layers[:-1])
+
+    def torch_network(widths):
+        first, second = torch.nn.Linear(*widths[:2]), torch.nn.Linear(*widths[1:])
+        model = torch.nn.Sequential(first, torch.nn.ReLU(), second)
+        x, labels = torch.randn(32, widths[0]), torch.randint(widths[-1], (32,))
+        return lambda m, x: torch.nn.functional.cross_entropy(m(x), labels), model, x
+
     rng = np.random.default_rng(0)
-    x, labels = rng.normal(size=(32, 300)), rng.integers(10, size=32)
-    for activation in (nn.ReLU, nn.Tanh):
-        hidden = nn.Linear(300, 322, rng=rng)
-        model = nn.Sequential(hidden, activation(), nn.Linear(322, 10, rng=rng))
-        start = time.perf_counter()
-        report = gradcheck(lambda model: nn.cross_entropy(model(x), labels), model)
-        print(f"{activation.__name__}: {time.perf_counter() - start:.1f} s, {report}")
+    torch.manual_seed(0)
+    checks = {
+        f"{activation.__name__}, {len(widths) - 1} layers": network(activation, widths)
+        for widths in ((300, 322, 10), (100,) * 12)
+        for activation in (nn.Tanh, nn.ReLU, nn.Sigmoid)
+    }
+    for widths in ((20, 32, 3), (300, 322, 10)):
+        checks[f"PyTorch in float32, ReLU, {widths}"] = torch_network(widths)
+    for name, arguments in checks.items():
+        times = []
+        for _ in range(3):
+            start = time.perf_counter()
+            report = gradcheck(*arguments)
+            times.append(time.perf_counter() - start)
+        print(f"{name}: {report.calls} calls, {statistics.median(times):.2f} s; {report.summary}")
 
 
 def picture():
@@ -117,5 +208,6 @@ def picture():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cost", dest="job", action="store_const", const=cost, default=table)
+    parser.add_argument("--libraries", dest="job", action="store_const", const=libraries)
     parser.add_argument("--picture", dest="job", action="store_const", const=picture)
     parser.parse_args().job()

@@ -1,5 +1,8 @@
 """The checks can fail: break each built-in rule in several ways, and each is caught and named."""
 
+import copy
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import Phase, find, settings
@@ -10,11 +13,16 @@ from tinygrad_edu.check.properties import calls
 from tinygrad_edu.check.properties.calls import domain_of
 from tinygrad_edu.ops import TABLE
 
-RULES = [(name, i) for name, op in TABLE.items() for i, rule in enumerate(op.vjps) if rule]
+RULES = [(name, i) for name, op in TABLE.items() for i in range(len(op.vjps) or 2) if op.rule(i)]
+
+
+def rule_for(op, position):
+    """As `op.rule`, but it stays the same when the op is patched."""
+    return copy.copy(op).rule(position)
 
 
 def breakages(op, position):
-    rule = op.vjps[position]
+    rule = rule_for(op, position)
     yield lambda *args, **params: -rule(*args, **params)
     yield lambda *args, **params: 2 * rule(*args, **params)
     yield lambda *args, **params: 1.0001 * rule(*args, **params)
@@ -29,7 +37,8 @@ def telling_call(op, position):
     def small(call):
         if op.name == "where" and len(np.unique(call.inputs[0])) < 2:
             return False  # both branches must be taken
-        return call.inputs[position].size in (2, 3) and all(x.size <= 6 for x in call.inputs)
+        sizes = [x.size for x in call.inputs]
+        return position < len(sizes) and sizes[position] in (2, 3) and max(sizes) <= 6
 
     # Hypothesis gives the shapes. Values that all differ are quicker to draw here.
     layout, params = find(
@@ -39,10 +48,14 @@ def telling_call(op, position):
     for _ in range(100):
         inputs = [redraw(rng, x, domain_of(op, i)) for i, x in enumerate(layout)]
         out = np.asarray(op(*inputs, **params))
-        slope = op.vjps[position](rng.normal(size=out.shape), out, *inputs, **params)
+        slope = op.rule(position)(rng.normal(size=out.shape), out, *inputs, **params)
         if abs(slope).max() > 0.1:
             return inputs, params
     raise AssertionError(f"the rule of {op.name} was all but zero on every call")
+
+
+def all_at_once(rules, *args, **params):
+    return [rule and rule(*args, **params) for rule in rules]
 
 
 def redraw(rng, x, domain):
@@ -64,7 +77,12 @@ def test_a_broken_rule_is_caught_and_named(name, position, monkeypatch):
 
     x = before(inputs[position])
     assert gradcheck(f, x)
+    rules = [rule_for(op, i) for i in range(len(op.vjps) or len(inputs))]
     for broken in list(breakages(op, position)):
-        monkeypatch.setattr(op, "vjps", [*op.vjps[:position], broken, *op.vjps[position + 1 :]])
+        changed = [*rules[:position], broken, *rules[position + 1 :]]
+        if op.vjps:
+            monkeypatch.setattr(op, "vjps", changed)
+        else:
+            monkeypatch.setattr(op, "backward", partial(all_at_once, changed))
         report = gradcheck(f, x, raise_on_failure=False)
         assert (report.verdict, report.op, report.argument) == ("wrong", name, position)

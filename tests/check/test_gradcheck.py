@@ -163,6 +163,41 @@ def test_which_inputs_are_checked():
     assert "in 2 elements" in gradcheck(lambda a, i: a[i], [1.0, 2.0], np.array([1, 1])).summary
 
 
+class Running(nn.Module):
+    """Keeps statistics as batch normalisation does, and its result depends on them."""
+
+    def __init__(self):
+        self.gain = Tensor(np.ones(3), requires_grad=True)
+        self.mean, self.var, self.batches = np.zeros(3), np.ones(3), 0
+
+    def forward(self, x):
+        self.mean += 0.1 * x.mean(0)
+        self.var = 0.9 * self.var + 0.1 * x.var(0)
+        self.batches += 1
+        return (self.gain * (x - self.mean) / self.var * self.batches).tanh()
+
+
+def test_the_state_of_a_module_is_left_as_it_was():
+    layer, x = Running(), np.arange(6.0).reshape(2, 3) / 5
+    mean, call = layer.mean, nn.Module.__call__
+    assert gradcheck(nn.Sequential(layer), x, order=2)
+    assert gradcheck(lambda: layer(x))
+    assert layer.mean is mean
+    assert (mean.tolist(), layer.var.tolist(), layer.batches) == ([0] * 3, [1] * 3, 0)
+    assert nn.Module.__call__ is call
+
+
+def test_randomness_other_than_dropout_is_inconclusive():
+    class Noise(nn.Module):
+        def __init__(self):
+            self.rng = np.random.default_rng(0)
+
+        def forward(self, x):
+            return x + self.rng.normal()
+
+    assert gradcheck(Noise(), [1.0], raise_on_failure=False).verdict == "inconclusive"
+
+
 def test_a_function_that_ignores_its_argument():
     w = Tensor([1.0], requires_grad=True)
     assert gradcheck(lambda x: w * 2, [1.0], raise_on_failure=False).verdict == "inconclusive"

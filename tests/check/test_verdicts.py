@@ -190,7 +190,7 @@ def test_a_term_that_rounds_away_is_not_held_against_the_gradient():
     [
         (np.floor, np.zeros_like, 1e6 + 0.3),
         (lambda x: np.round(x, 5), np.zeros_like, 0.123456789),
-        (lambda x: np.floor(x) + sin(x), cos, 1e6 + 0.3),
+        (lambda x: np.floor(x) + sin(x), cos, 1e6 + 1.3),
     ],
 )
 def test_a_fine_staircase_may_be_meant(f, formula, x):

@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graph import Flow
+from ..core.engine import topological_order
+from ..core.graph import Flow, subgraph
 from ..core.origin import describe_site, site_of
 from ..core.tensor import Tensor
 from ..ops import Op
 from ..ops.elementwise import where
-from .formulas import argument_names
+from .arguments import argument_names
+from .options import Options
 from .recorded import Recorded, RuleFailed
 from .report import Report
 
 VISITS = 20  # to one rule from one line of code: a long loop need not be checked at every turn
 
 
-def explain(report: Report, levels: list[Recorded]) -> Report:
+def explain(report: Report, levels: list[Recorded], options: Options) -> Report:
     """Add the cause to the report on `levels[-1]`, the last of a function and its derivatives."""
     flows = _towards(levels[-1], report)
     # A higher derivative may also be spoilt by a rule whose value is right, but not its graph.
@@ -27,10 +29,21 @@ def explain(report: Report, levels: list[Recorded]) -> Report:
     if len(levels) > 1:
         suspects += [(flow, len(levels)) for flow in _some(levels[0].flows())]
     for flow, order in suspects:
-        alone = _check_alone(flow.node, flow.position, order)
+        alone = _check_alone(flow.node, flow.position, order, options)
         if alone.verdict == "wrong":
             return _name_rule(report, flow, order, alone)
-    return _blame_graph(report, levels[-1], flows)
+    return _blame_graph(report, levels[-1], flows, options)
+
+
+def failed_rule(failure: RuleFailed) -> Report:
+    """The report on a rule that raised an error."""
+    node, position, error = failure.node, failure.position, failure.__cause__
+    report = Report("wrong", f"the {rule_of(node, position)} fails")
+    notes = [f"{type(error).__name__}: {error}"]
+    if failure.recording:  # it has passed on arrays, so its maths may well be right
+        report = Report("inconclusive", f"{report.summary} on Tensors")
+        notes.append("A higher order runs the rule on Tensors. If you need none, use order=1.")
+    return accuse(report, node, position, *notes)
 
 
 def accuse(report: Report, node: Any, position: int | None, *notes: str) -> Report:
@@ -56,13 +69,10 @@ def input_names(op: Op, count: int) -> list[str]:
 def _towards(function: Recorded, report: Report) -> list[Flow]:
     """The flows that end at the leaf with the wrong gradient, from that leaf onwards."""
     leaves = [function.leaves[report.worst.name]] if report.worst else function.leaves.values()
-    reached: set[Any] = set(leaves)
-    flows = []
-    for flow in reversed(function.flows()):
-        if flow.node.inputs[flow.position] in reached:
-            reached.add(flow.node)
-            flows.append(flow)
-    return flows
+    flows = function.flows()
+    # The pass starts at the result, so that is where the first flow comes from.
+    between = set(subgraph(topological_order(flows[0].node), set(leaves))) if flows else set()
+    return [flow for flow in reversed(flows) if flow.node.inputs[flow.position] in between]
 
 
 def _some(flows: list[Flow]) -> Iterator[Flow]:
@@ -74,7 +84,7 @@ def _some(flows: list[Flow]) -> Iterator[Flow]:
             yield flow
 
 
-def _check_alone(node: Any, position: int | None, order: int) -> Report:
+def _check_alone(node: Any, position: int | None, order: int, options: Options) -> Report:
     """Check one rule of a node, or with no position all its rules together."""
     inputs = list(node.operands)
     varied = [i for i, _ in node.parents if order > 1 or position in (i, None)]
@@ -93,7 +103,7 @@ def _check_alone(node: Any, position: int | None, order: int) -> Report:
         for _ in range(1, order):
             function = function.derivative(wrt)
             wrt = list(function.leaves.values())
-        return function.judge()
+        return options.judge(function.problem())
     except RuleFailed as failure:
         return Report("wrong", f"it fails: {failure.__cause__}")
 
@@ -107,7 +117,7 @@ def _name_rule(report: Report, flow: Flow, order: int, alone: Report) -> Report:
     return accuse(replace(report, diagnosis=()), flow.node, flow.position, *notes)
 
 
-def _blame_graph(report: Report, function: Recorded, flows: list[Flow]) -> Report:
+def _blame_graph(report: Report, function: Recorded, flows: list[Flow], options: Options) -> Report:
     for flow in flows:
         node: Any = flow.node
         if np.isfinite(flow.upstream).all() and not np.isfinite(flow.local).all():
@@ -115,10 +125,10 @@ def _blame_graph(report: Report, function: Recorded, flows: list[Flow]) -> Repor
             return accuse(report, node, flow.position, note)
     kinks = [flow.node for flow in _some(flows) if _on_kink(flow.node)]
     for node in kinks:
-        if len(node.parents) > 1 and _check_alone(node, None, 1).verdict == "wrong":
+        if len(node.parents) > 1 and _check_alone(node, None, 1, options).verdict == "wrong":
             return accuse(report, node, None, f"The rules of {node.op.name} do not share a tie.")
     # A kink is to blame only if the fault goes when we step off it.
-    if kinks and function.judge(off_kinks=True).verdict != "wrong":
+    if kinks and options.judge(function.problem(), off_kinks=True).verdict != "wrong":
         node = kinks[0]
         note = (
             f"Every rule is right, but {node.op.name} is on a kink, "

@@ -1,121 +1,121 @@
-"""Check the engine's gradient of a function of Tensors."""
+"""Check the gradient that an engine computes: ours, PyTorch's, JAX's or autograd's."""
 
+import re
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, Protocol, Self
 
-import numpy as np
-
-from ..core.engine import topological_order
-from ..core.tensor import Tensor
-from ..nn import Module
-from .culprit import accuse, explain, rule_of
-from .formulas import argument_names, fresh
-from .problem import numbers
-from .recorded import Recorded, RuleFailed, unused_name
+from ..nested import walk
+from . import functional, recorded
+from .arguments import argument_names, library_of
+from .budget import OutOfCalls
+from .culprit import explain, failed_rule
+from .judge import SYMMETRIC
+from .module_state import ModuleState
+from .options import Options
+from .problem import Problem
 from .report import Report, deliver
+
+Engine = Literal["tinygrad_edu", "torch", "jax", "autograd"]
+
+TITLES = {"tinygrad_edu": "tinygrad_edu", "torch": "PyTorch", "jax": "JAX", "autograd": "autograd"}
+
+
+class Differentiable(Protocol):
+    """A function at a point, with an engine that computes its gradient."""
+
+    def problem(self) -> Problem: ...
+
+    def derivative(self) -> Self:
+        """The backward pass as a function in its own right, of the inputs and its upstream."""
 
 
 def gradcheck(
-    f: Callable[..., Any], *inputs: Any, order: int = 1, raise_on_failure: bool = True
+    f: Callable[..., Any],
+    *inputs: Any,
+    order: int = 1,
+    engine: Engine | None = None,
+    bounds: Any = None,
+    symmetric: bool = False,
+    rtol: float = 0.0,
+    max_calls: int | None = None,
+    raise_on_failure: bool = True,
 ) -> Report:
     """Check the derivatives of `f(*inputs)`, which may have any shape, up to `order`.
 
+    PyTorch's tensors or modules select its engine, and JAX's arrays select JAX; or name one.
     What is checked: the inputs that require a gradient, and the parameters of any module, be it `f`
     or an input. If there are none, the inputs that hold floats. If there are no inputs at all, the
-    tensors that `f()` uses.
+    tensors that `f()` uses. The other options are those of `check_formula`.
 
-    >>> gradcheck(lambda x: (x * x).tanh(), [0.5, -1.0], order=2)
-    right: the gradient matches the numerical one in 2 elements, to order 2
+    >>> gradcheck(lambda x: (x * x).tanh(), [0.5, -1.0], order=2).summary
+    'the gradient matches the numerical one in 2 elements, to order 2'
     """
     __tracebackhide__ = True
     if not isinstance(order, int) or order < 1:
         raise ValueError(f"order must be a whole number from 1 up, not {order!r}")
-    try:
-        report = _check(_pose(f, inputs), order)
-    except RuleFailed as failure:
-        node, position, error = failure.node, failure.position, failure.__cause__
-        report = Report("wrong", f"the {rule_of(node, position)} fails")
-        notes = [f"{type(error).__name__}: {error}"]
-        if failure.recording:  # it has passed on arrays, so its maths may well be right
-            report = Report("inconclusive", f"{report.summary} on Tensors")
-            notes.append("A higher order runs the rule on Tensors. If you need none, use order=1.")
-        report = accuse(report, node, position, *notes)
-    return deliver(report, raise_on_failure)
+    if engine is not None and engine not in TITLES:
+        raise ValueError(f"engine must be one of {', '.join(map(repr, TITLES))}, not {engine!r}")
+    options = Options(bounds, symmetric, rtol, max_calls)
+    owner, call = getattr(f, "__self__", f), options.budget.counted(f)
+    names = argument_names(getattr(f, "forward", f), len(inputs))
+    chosen = engine or _engine_for(owner, call, inputs)
+
+    def check() -> Report:
+        if chosen == "tinygrad_edu":
+            try:
+                return _check(recorded.pose(call, owner, names, inputs), order, options, explain)
+            except recorded.RuleFailed as failure:
+                return failed_rule(failure)
+        try:
+            if chosen == "torch":
+                from . import pytorch
+
+                return _check(
+                    pytorch.pose(call, owner, names, inputs), order, options, pytorch.explain
+                )
+            return _check(functional.pose(chosen, call, names, inputs), order, options, None)
+        except (RuntimeError, TypeError) as error:
+            if not re.search("double|float64|mixed dtype", str(error), re.IGNORECASE):
+                raise
+            raise TypeError(
+                "the check runs in float64, but the function mixes in a value of lower precision. "
+                "If it captures a float32 tensor or module, pass it as an argument, so that it is "
+                f"converted too. {TITLES[chosen]} says: {error}"
+            ) from error
+
+    return deliver(options.run(f"{TITLES[chosen]}'s gradient", check), raise_on_failure)
 
 
-def _check(function: Recorded, order: int) -> Report:
+def _engine_for(owner: object, call: Callable[..., Any], inputs: Sequence[Any]) -> str:
+    found = {library_of(value) for _, value in walk([owner, inputs])} - {None}
+    if len(found) > 1:
+        mixed = " and ".join(sorted(TITLES[str(name)] for name in found))
+        raise TypeError(f"the arguments are from {mixed}: use one of them, or choose with engine=")
+    if not found and not inputs and "torch" in sys.modules:  # only the result can tell
+        from . import pytorch
+
+        with pytorch.undisturbed(), ModuleState().kept():
+            found = {library_of(value) for _, value in walk(call())} - {None}
+    return str(found.pop()) if found else "tinygrad_edu"
+
+
+def _check(
+    function: Differentiable, order: int, options: Options, explain: Callable[..., Report] | None
+) -> Report:
+    """Check a function and its derivatives in turn. `explain` finds the op that is at fault."""
     levels = [function]
-    first = report = function.judge()
+    first = report = options.judge(function.problem())
     while report and len(levels) < order:
-        levels.append(levels[-1].derivative(list(levels[-1].leaves.values())))
-        report = levels[-1].judge()
+        levels.append(levels[-1].derivative())
+        report = options.judge(levels[-1].problem())
     if report:
         return replace(first, summary=f"{first.summary}, to order {order}") if order > 1 else first
     if len(levels) > 1:
         report = replace(report, summary=f"at order {len(levels)}, {report.summary}")
-    return explain(report, levels) if report.verdict == "wrong" else report
-
-
-def _pose(f: Callable[..., Any], inputs: Sequence[Any]) -> Recorded:
-    names = argument_names(f.forward if isinstance(f, Module) else f, len(inputs))
-    arguments = list(inputs)
-    found = _leaves_in(getattr(f, "__self__", f), "")
-    for i, x in enumerate(inputs):
-        if isinstance(x, Tensor) and not x.is_leaf:
-            arguments[i] = Tensor(x.numpy(), requires_grad=True)
-        found += _leaves_in(arguments[i], names[i])
-
-    for kinds in ("f", "iuO"):
-        if not found:
-            arguments = [_as_leaves(x, name, kinds) for x, name in zip(inputs, names, strict=True)]
-            found = [
-                leaf for pair in zip(arguments, names, strict=True) for leaf in _leaves_in(*pair)
-            ]
-
-    def call() -> Any:
-        return f(*map(_constant, arguments))
-
-    if not inputs and not found:
-        graph: list[Any] = topological_order(Recorded(call, {}).result())
-        used = [x for x in graph if x.is_leaf and x.requires_grad]
-        found = [(x.label or f"leaf {i}", x) for i, x in enumerate(used)]
-
-    leaves: dict[str, Tensor] = {}
-    for name, leaf in found:
-        if not any(leaf is other for other in leaves.values()):
-            leaves[unused_name(name, leaves)] = leaf
-    return Recorded(call, leaves)
-
-
-def _leaves_in(value: Any, name: str) -> list[tuple[str, Tensor]]:
-    """The tensors that require a gradient in a tensor, a module, or a collection of them."""
-    if isinstance(value, Tensor):
-        return [(value.name or name, value)] if value.requires_grad and value.is_leaf else []
-    if isinstance(value, Module):
-        parts = [(f"{name}.{path}".lstrip("."), p) for path, p in value.named_parameters()]
-    elif isinstance(value, dict | list | tuple):
-        items = value.items() if isinstance(value, dict) else enumerate(value)
-        parts = [(f"{name}[{key!r}]", item) for key, item in items]
-    else:
-        parts = []
-    return [leaf for path, part in parts for leaf in _leaves_in(part, path)]
-
-
-def _as_leaves(value: Any, name: str, kinds: str) -> Any:
-    """`value` with a leaf in place of each array whose dtype is of one of these kinds."""
-    if isinstance(value, dict):
-        return {key: _as_leaves(item, f"{name}[{key!r}]", kinds) for key, item in value.items()}
-    if isinstance(value, list) and any(isinstance(x, np.ndarray | Tensor | dict) for x in value):
-        return [_as_leaves(item, f"{name}[{i}]", kinds) for i, item in enumerate(value)]
-    numeric = isinstance(value, list | float | int) or hasattr(value, "__array__")
-    if numeric and np.asarray(value).dtype.kind in kinds:
-        return Tensor(numbers(value, name), requires_grad=True)
-    return value
-
-
-def _constant(x: Any) -> Any:
-    """What f gets for an input: the tensor that is checked, or else a float64 copy."""
-    if isinstance(x, Tensor) and not x.requires_grad:
-        return Tensor(fresh(x.numpy()), name=x.name)
-    return fresh(x)
+    if explain and report.verdict == "wrong" and SYMMETRIC not in report.diagnosis:
+        with suppress(OutOfCalls):  # the verdict stands without a culprit
+            return explain(report, levels, options)
+    return report

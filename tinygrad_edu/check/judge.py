@@ -1,170 +1,279 @@
-"""From measurements to a verdict. Every door to the checker ends in `judge`."""
+"""From measurements to a verdict on each input, and on the whole. Every check ends in `judge`."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from .diagnosis import Evidence, diagnose, reshaped
-from .problem import Line, Problem, nudged
+from .budget import OutOfCalls
+from .diagnosis import agreement, diagnose, reshaped
+from .evidence import Evidence, survey
+from .finding import Finding, tolerance_for
+from .line import Line
+from .problem import Problem, is_symmetric
 from .report import Element, Report, Verdict
-from .search import ONE_BY_ONE, Finding, Search
-from .slope import Floats, Slope, steps_for
+from .search import MAX_SPLITS, Search
+from .slope import NEAR, Floats, Slope, steps_for
 from .ties import unshared_tie
 
+DIAGNOSED = 4  # wrong inputs whose cause is looked for: each costs up to a thousand calls
 TOO_ROUGH = "the function is too rough here: it has a jump, an infinite slope or heavy rounding"
+USED_UP = f"The search used up its {MAX_SPLITS} tries at narrowing down the elements in doubt."
+SYMMETRIC = "It is right for symmetric changes. If only those can occur, pass symmetric=True."
 UNREPEATABLE = Report(
     "inconclusive",
     "the result changes between identical calls",
-    ("Seed any randomness, such as dropout, inside the function; keep no state between calls.",),
+    ("Seed any randomness inside the function, and keep no state between calls.",),
 )
 
 
 def judge(problem: Problem) -> Report:
-    if not any(x.size for x in problem.point):
-        raise ValueError("there is nothing to check: no input has an element with a gradient")
+    """The verdict on a problem's claim."""
     with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # steps leave the domain on purpose
-        return _judge(problem)
+        warnings.simplefilter("ignore", RuntimeWarning)  # steps may leave the domain
+        report = _judge(problem)
+        # Code for symmetric matrices may read one triangle only, or refuse any other matrix.
+        failed = [report.verdicts.get(name, "right") != "right" for name in problem.names]
+        matrices = [x for x, fails in zip(problem.point, failed, strict=True) if fails]
+        if matrices and not problem.symmetric and all(map(is_symmetric, matrices)):
+            with suppress(OutOfCalls):
+                if _judge(problem.symmetrized(), diagnosed=0):
+                    report = replace(report, diagnosis=(SYMMETRIC,))
+    return replace(report, verdicts=report.verdicts or dict.fromkeys(problem.names, report.verdict))
 
 
-def _judge(problem: Problem) -> Report:
+def _judge(problem: Problem, diagnosed: int = DIAGNOSED) -> Report:
     if not np.isfinite(problem.value).all():
         return Report("inconclusive", "the function is not finite at this point, so has no slope")
+    if not problem.value.size:
+        raise ValueError("there is nothing to check: the function's result is empty")
+    if not problem.free.size:
+        return Report("inconclusive", "no element of the inputs is finite and free to move")
     if not problem.repeats():
         return UNREPEATABLE
-    given = problem.claims()
-    claims = [claim.astype(np.float64) for claim in given]
-    claim_eps = max(problem.claim_eps, *(float(np.finfo(claim.dtype).eps) for claim in given))
-
-    for which, (x, claim) in enumerate(zip(problem.point, claims, strict=True)):
-        if claim.shape != x.shape:
-            return _wrong_shape(problem, which, claims)
-
-    ignored = [which for which in range(len(claims)) if problem.ignores(which)]
-    for which in ignored:
-        if len(ignored) == len(claims) or claims[which].any():
-            advice = "Does it read an outer variable where it should read its argument?"
-            return Report("inconclusive", f"the function ignores {problem.names[which]}", (advice,))
-
-    search = Search(problem, claims, claim_eps)
-    for which in range(len(claims)):
-        if which in ignored:
-            continue
-        if not np.isfinite(claims[which]).all():
-            return _not_finite(search, which)
-        if finding := search.refute(which):
-            return _wrong(search, finding) if problem.repeats() else UNREPEATABLE
-    tie = unshared_tie(search)
-    return _not_refuted(search) if tie is None else tie
-
-
-def _not_refuted(search: Search) -> Report:
-    problem, findings = search.problem, search.findings
-    if not findings:
-        return Report("inconclusive", "no element of the inputs is finite, so none has a slope")
-    unsettled = [finding for finding in findings if finding.refuted or not search.settles(finding)]
-    worst = max(unsettled or findings, key=lambda finding: finding.hidden)
-    if not unsettled:
-        count = sum(x.size for x in problem.point)
-        summary = f"the gradient matches the numerical one in {count:,} element{'s' * (count > 1)}"
-        return _report("right", summary, _single(search, worst))
-
-    if search.gave_up and problem.movable:
+    trial = _Trial(problem)
+    search = trial.search
+    if search.gave_up and problem.movable and not search.wrong:
         # Too many kinks to visit one by one. Those visited were right, so step off the others.
-        report = _judge(replace(problem, point=nudged(problem.point), movable=False))
-        if report.verdict != "inconclusive":
-            note = "Too many elements sit on kinks to visit each, so this is for a point close by."
-            return replace(report, diagnosis=(*report.diagnosis, note))
-    if search.gave_up and (worst.refuted or worst.slope.low < worst.slope.high):
-        summary = "too many elements sit on kinks to visit each"
-        return Report("inconclusive", summary, ("Check at a point that is off the kinks.",))
+        with suppress(OutOfCalls):
+            report = _judge(problem.nudged(), diagnosed)
+            if report.verdict != "inconclusive":
+                note = (
+                    "Too many elements sit on kinks to visit each, so this is for a point close by."
+                )
+                return replace(report, diagnosis=(*report.diagnosis, USED_UP, note))
+    with suppress(OutOfCalls):
+        if search.wrong and not problem.repeats():
+            return UNREPEATABLE
+    return trial.report(diagnosed)
 
-    worst = _single(search, worst)
-    if worst.slope.on_treads and worst.gap > worst.slope.doubt:
-        summary = "the function is a fine staircase, and the claim is the slope of its treads"
-        advice = (
-            "That is right if the steps are meant, as in floor(x), and wrong if they are rounding."
+
+class _Trial:
+    """Runs the search on one problem, and reads its findings input by input."""
+
+    def __init__(self, problem: Problem) -> None:
+        given = problem.claims()
+        problem.claim_eps = max(problem.claim_eps, *(float(np.finfo(c.dtype).eps) for c in given))
+        self.problem, self.claims = problem, [claim.astype(np.float64) for claim in given]
+        self.noun = "Jacobian" if problem.is_jacobian else "gradient"
+        outputs = problem.value.shape if problem.is_jacobian else ()
+        self.shapes = [outputs + x.shape for x in problem.point]
+
+        # What the search compares is the gradient of the weighted sum of the outputs.
+        weighted, sound, scale = [], [], 0.0
+        for which, (claim, x) in enumerate(zip(self.claims, problem.point, strict=True)):
+            if claim.shape != self.shapes[which]:
+                weighted.append(np.zeros(x.shape))
+                continue
+            weighted.append(
+                np.tensordot(problem.weights, claim, len(outputs)) if outputs else claim
+            )
+            if np.isfinite(claim).all():
+                sound.append(which)
+                scale = max(scale, float(abs(claim).max(initial=0.0)))
+        if outputs:
+            scale *= float(abs(problem.weights).min())
+        self.search, self.sound = Search(problem, weighted, scale), sound
+        self.stopped = "too many elements sit on kinks to visit each"  # if any go unvisited
+        try:
+            self.search.run(sound)
+        except OutOfCalls as stop:
+            self.stopped = str(stop)
+
+    def report(self, diagnosed: int) -> Report:
+        """The report on the first wrong input, or else the first in doubt, or else on all."""
+        failures: dict[str, Report] = {}
+        for which, name in enumerate(self.problem.names):
+            wrong = sum(report.verdict == "wrong" for report in failures.values())
+            try:
+                failure = self._failure(which, thorough=wrong < diagnosed)
+            except OutOfCalls as stop:
+                failure = Report("inconclusive", str(stop))
+            if failure is not None:
+                failures[name] = failure
+        verdicts: dict[str, Verdict] = dict.fromkeys(self.problem.names, "right")
+        verdicts |= {name: report.verdict for name, report in failures.items()}
+        ranked = sorted(failures.items(), key=lambda item: item[1].verdict != "wrong")
+        if "wrong" not in verdicts.values():
+            try:
+                if (tie := unshared_tie(self.search)) is not None:
+                    return replace(tie, verdicts={**verdicts, **tie.verdicts})
+            except OutOfCalls:
+                if not failures:
+                    raise
+        if not failures:
+            return self._right()
+        notes = [
+            f"For {name}: {report.diagnosis[0] if report.diagnosis else report.summary}"
+            for name, report in ranked[1:DIAGNOSED]
+            if report.verdict == "wrong" and (report.diagnosis or not report.worst)
+        ]
+        first = ranked[0][1]
+        return replace(first, diagnosis=(*first.diagnosis, *notes), verdicts=verdicts)
+
+    def _failure(self, which: int, thorough: bool) -> Report | None:
+        """The report on one input, unless its gradient is right."""
+        search, name = self.search, self.problem.names[which]
+        if self.claims[which].shape != self.shapes[which]:
+            return self._wrong_shape(which, thorough)
+        if which not in self.sound:
+            return self._not_finite(which)
+        finding = search.wrong.get(which) or search.unsure.get(which)
+        if finding and not finding.line.moved.any():
+            # A claim that f depends on this input is worth a far look.
+            reaches = (NEAR, 10, 1000) if self.claims[which].any() else (NEAR,)
+            if self.problem.ignores(which, reaches):
+                return _ignored(name)
+        if which in search.wrong:
+            return self._wrong(which, thorough)
+        if finding:
+            report = self._unsure(finding)
+            notes = (USED_UP,) if which in search.gave_up else ()
+            return replace(report, diagnosis=(*notes, *report.diagnosis))
+        return Report("inconclusive", self.stopped) if which in search.unvisited() else None
+
+    def _right(self) -> Report:
+        problem = self.problem
+        findings = [finding for some in self.search.findings.values() for finding in some]
+        flat = not any(finding.line.moved.any() for finding in findings)
+        if flat and all(problem.ignores(which, (NEAR,)) for which in self.search.findings):
+            return _ignored(problem.names[0])
+        count = problem.free.size * (problem.value.size if problem.is_jacobian else 1)
+        summary = (
+            f"the {self.noun} matches the numerical one in {count:,} element{'s' * (count > 1)}"
         )
-        return _report("inconclusive", summary, worst, (advice,))
-    if not worst.slope.error < 1e6 * worst.line.rounding():
-        return _report("inconclusive", TOO_ROUGH, worst)
-    advice = (
-        f"Rounding moves the result by about {worst.line.rounding():.0e}. "
-        "Leave out large constants, avoid saturation, and compute in float64."
+        if problem.rtol:
+            summary += f", to the {tolerance_for(problem.rtol):.0e} of the largest that rtol allows"
+        notes = []
+        if fixed := problem.flat.size - problem.free.size:
+            notes.append(f"Not checked: {fixed:,} that cannot move, being not finite or pinned.")
+        worst = max(findings, key=lambda finding: finding.hidden)
+        with suppress(OutOfCalls):  # a report shows one element, not a direction
+            if not worst.single:
+                worst = self.search.examiner.glance(self.search.line(worst.line.elements[-1:]))
+            return _report("right", summary, worst, tuple(notes))
+        return Report("right", summary, tuple(notes))
+
+    def _unsure(self, found: Finding) -> Report:
+        if not found.single:
+            if found.refuted or found.slope.low < found.slope.high:
+                advice = "Check at a point that is off the kinks."
+                return Report(
+                    "inconclusive", "too many elements sit on kinks to visit each", (advice,)
+                )
+            found = self.search.examine(found.line.elements[-1])
+        if found.slope.on_treads and found.gap > found.slope.doubt:
+            summary = "the function is a fine staircase, and the claim is the slope of its treads"
+            advice = (
+                "That is right if the steps are meant, as in floor(x), "
+                "and wrong if they are rounding."
+            )
+            return _report("inconclusive", summary, found, (advice,))
+        if not found.slope.error < 1e6 * found.line.rounding():
+            advice = (
+                "If it comes from a solver, tighten the solver's tolerance, or pass it as rtol=."
+            )
+            return _report("inconclusive", TOO_ROUGH, found, (advice,))
+        advice = (
+            f"Rounding moves the result by about {found.line.rounding():.0e}. "
+            "Leave out large constants, avoid saturation, and compute in float64."
+        )
+        summary = "rounding could hide an error of 0.01% of the gradient"
+        return _report("inconclusive", summary, found, (advice,))
+
+    def _not_finite(self, which: int) -> Report:
+        problem, claim = self.problem, self.claims[which]
+        bad = np.flatnonzero(np.isnan(claim) if np.isnan(claim).any() else np.isinf(claim))
+        finding = self.search.examine(problem.starts[which] + bad[0] % problem.point[which].size)
+        infinite = np.isinf(claim.flat[bad[0]])
+        if infinite and not finding.slope.doubt < 1e-2 * abs(finding.slope.value) + 1:
+            unknown = Slope(np.nan, np.nan, np.inf, np.inf)  # the slope may well be infinite
+            return _report("inconclusive", TOO_ROUGH, replace(finding, slope=unknown))
+        count = f"{'infinite' if infinite else 'NaN'} in {bad.size} of {claim.size} elements"
+        summary = f"the {self.noun} for {problem.names[which]} is not finite"
+        return _report(
+            "wrong", summary, finding, (f"It is {count}: look for 0/0, 0*inf or an overflow.",)
+        )
+
+    def _wrong_shape(self, which: int, thorough: bool) -> Report:
+        claim, name = self.claims[which], self.problem.names[which]
+        wanted = f"{name} has shape {self.shapes[which]}"
+        if self.problem.is_jacobian:
+            wanted = f"the shapes of the result and of {name} make {self.shapes[which]}"
+        report = Report(
+            "wrong", f"the {self.noun} for {name} has shape {claim.shape}, but {wanted}"
+        )
+        with suppress(OutOfCalls):
+            if thorough and self.problem.elements_of(which).size:
+                return replace(
+                    report, diagnosis=reshaped(survey(self.search, which, None)[0], claim)
+                )
+        return report
+
+    def _wrong(self, which: int, thorough: bool) -> Report:
+        search, names, claim = self.search, self.problem.names, self.claims[which]
+        first = search.wrong[which]
+        summary = f"the {self.noun} for {names[which]} does not match the numerical one"
+        report = _report("wrong", summary, first)
+        if not thorough:
+            return report
+        with suppress(OutOfCalls):  # the verdict stands without a diagnosis
+            evidence, findings = survey(search, which, first)
+            others = {names[i]: self.claims[i] for i in search.wrong if i != which}
+            notes = diagnose(evidence, claim, others) + agreement(evidence, claim)
+            report = replace(report, diagnosis=notes)
+            if evidence.is_jacobian:
+                return _with_entries(report, evidence, claim)
+            suspect = max(findings, key=lambda finding: finding.gap if finding.refuted else 0.0)
+            if suspect is not first and (worst := search.examine(suspect.line.elements[0])).refuted:
+                return _report("wrong", summary, worst, notes)
+        return report
+
+
+def _ignored(name: str) -> Report:
+    advice = "Does it read an outer variable where it should read its argument? Or is it flat here?"
+    return Report("inconclusive", f"the function ignores {name}", (advice,))
+
+
+def _with_entries(report: Report, evidence: Evidence, claim: Floats) -> Report:
+    """Add the gap in each entry of a Jacobian, and show the worst entry."""
+    gaps = evidence.pick(claim) - evidence.numerical
+    gaps[abs(gaps) <= evidence.doubt + 1e-7 * abs(evidence.numerical)] = 0.0
+    if not gaps.any():
+        return report
+    errors = np.full(claim.shape, np.nan)
+    errors.flat[evidence.elements] = gaps
+    x, i = evidence.arrays[evidence.name], np.argmax(abs(gaps))
+    entry = tuple(int(n) for n in np.unravel_index(evidence.elements[i], claim.shape))
+    output, index = entry[: claim.ndim - x.ndim], entry[claim.ndim - x.ndim :]
+    numbers = x[index], claim[entry], evidence.numerical[i], evidence.doubt[i]
+    at, claimed, numerical, error = map(float, numbers)
+    worst = Element(
+        evidence.name, index, at, claimed, numerical, error, of=f"output {list(output)}"
     )
-    summary = "rounding could hide an error of 0.01% of the gradient"
-    return _report("inconclusive", summary, worst, (advice,))
-
-
-def _single(search: Search, finding: Finding) -> Finding:
-    """A finding about one element, to show in place of one about a direction."""
-    line = finding.line
-    return finding if len(line.elements) == 1 else search.examine(line.which, line.elements[-1:])
-
-
-def _not_finite(search: Search, which: int) -> Report:
-    claim, name = search.claims[which], search.problem.names[which]
-    bad = np.flatnonzero(np.isnan(claim) if np.isnan(claim).any() else np.isinf(claim))
-    finding = search.examine(which, bad[:1])
-    if np.isinf(finding.claimed) and not finding.slope.doubt < 1e-2 * abs(finding.slope.value) + 1:
-        unknown = Slope(np.nan, np.nan, np.inf, np.inf)  # the slope may well be infinite
-        return _report("inconclusive", TOO_ROUGH, replace(finding, slope=unknown))
-    kind = "NaN" if np.isnan(finding.claimed) else "infinite"
-    note = f"It is {kind} in {bad.size} of {claim.size} elements: look for 0/0, 0·∞ or an overflow."
-    return _report("wrong", f"the gradient for {name} is not finite", finding, (note,))
-
-
-def _wrong(search: Search, first: Finding) -> Report:
-    which = first.line.which
-    findings = _survey(search, which, first)
-    suspect = max(findings, key=lambda finding: finding.gap if finding.refuted else 0.0)
-    confirmed = first if suspect is first else search.examine(which, suspect.line.elements)
-    notes = diagnose(_evidence(search, which, findings), search.claims[which])
-    summary = f"the gradient for {search.problem.names[which]} does not match the numerical one"
-    return _report("wrong", summary, confirmed if confirmed.refuted else first, notes)
-
-
-def _wrong_shape(problem: Problem, which: int, claims: list[Floats]) -> Report:
-    x, claim, name = problem.point[which], claims[which], problem.names[which]
-    search = Search(problem, [np.zeros(x.shape) for x in problem.point], problem.claim_eps)
-    notes = reshaped(_evidence(search, which, _survey(search, which)), claim)
-    summary = f"the gradient for {name} has shape {claim.shape}, but {name} has shape {x.shape}"
-    return Report("wrong", summary, notes)
-
-
-def _survey(search: Search, which: int, known: Finding | None = None) -> list[Finding]:
-    """Rough slopes for all elements, or for the largest and a sample, to see a pattern in."""
-    claim = search.claims[which]
-    elements = np.arange(claim.size)
-    if claim.size > ONE_BY_ONE:
-        largest = np.argsort(abs(claim).ravel())[-8:]
-        elements = np.union1d(largest, search.rng.choice(claim.size, 56))
-    elements = elements[np.isfinite(search.problem.point[which].flat[elements])]
-    if known:
-        elements = np.setdiff1d(elements, known.line.elements)
-    findings = []
-    for element in elements[:, None]:
-        finding = search.examine(which, element, thorough=False)
-        sharp = finding.slope.error < 1e-7 * abs(finding.slope.value)
-        findings.append(finding if sharp or claim.size > 32 else search.examine(which, element))
-    return [known, *findings] if known else findings
-
-
-def _evidence(search: Search, which: int, findings: list[Finding]) -> Evidence:
-    problem = search.problem
-    findings = [finding for finding in findings if finding.slope.doubt < np.inf]
-    arrays = {**dict(zip(problem.names, problem.point, strict=True)), **problem.others}
-    if problem.value.size > 1:
-        arrays["the upstream gradient"] = problem.weights
-    return Evidence(
-        name=problem.names[which],
-        arrays=arrays,
-        elements=np.array([finding.line.elements[0] for finding in findings], dtype=np.intp),
-        numerical=np.array([finding.slope.value for finding in findings]),
-        doubt=np.array([f.slope.doubt + (f.slope.high - f.slope.low) / 2 for f in findings]),
-    )
+    return replace(report, worst=worst, errors=errors, differences=None)
 
 
 def _report(verdict: Verdict, summary: str, found: Finding, notes: tuple[str, ...] = ()) -> Report:
@@ -176,15 +285,16 @@ def _report(verdict: Verdict, summary: str, found: Finding, notes: tuple[str, ..
         if line.moved.sum() == 1:  # then show the plain slope of that output
             weight = problem.weights[line.moved].item()
             of = f"output {np.argwhere(line.moved)[0].tolist()}"
-    index = np.unravel_index(line.elements[0], problem.point[line.which].shape)
+    which = problem.owner[line.elements[0]]
+    index = np.unravel_index(line.elements[0] - problem.starts[which], problem.point[which].shape)
     low, high = sorted((slope.low / weight + 0.0, slope.high / weight + 0.0))  # + 0.0 clears −0
     worst = Element(
-        name=problem.names[line.which],
+        name=problem.names[which],
         index=tuple(int(i) for i in index),
         at=float(line.start[0]),
         claimed=found.claimed / weight + 0.0,
-        numerical=low / 2 + high / 2,
-        error=slope.error / abs(weight),
+        numerical=float(low / 2 + high / 2),
+        error=float(slope.error / abs(weight)),
         one_sided=(low, high) if low < high else None,
         of=of,
     )
@@ -192,7 +302,9 @@ def _report(verdict: Verdict, summary: str, found: Finding, notes: tuple[str, ..
 
 
 def _differences(line: Line, weight: float) -> tuple[Floats, Floats]:
-    steps = steps_for(line.size or 1.0)
-    steps = steps[steps <= max(line.size, 1.0)]
+    """Central differences for a plot. They do not cross zero, unless f hardly moves before it."""
+    steps = steps_for(line.size or 1.0, NEAR * (line.size or 1.0))
     with np.errstate(all="ignore"):
+        if line.size < 1 and abs(line(steps[-1])) < 1e6 * line.rounding():
+            steps = steps_for(line.size or 1.0, NEAR)
         return steps, np.array([(line(h) - line(-h)) / (2 * h * weight) for h in steps])

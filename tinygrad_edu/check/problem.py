@@ -1,31 +1,24 @@
-"""What every check comes down to: a function of arrays, a point, and lines through that point."""
+"""What every check comes down to: a function of arrays, a point, and a claimed gradient there.
 
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+The search sees the inputs end to end, as one vector. An "element" is a position in that vector.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.tensor import Tensor
+from .arguments import numbers
 from .slope import EPS, Floats
 
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Limits = tuple[Floats, Floats]  # the least and the greatest value of each element of one input
 
-
-def numbers(value: Any, what: str) -> NDArray[Any]:
-    """A copy of `value` as an array of floats, in the precision that it came in."""
-    try:
-        array = np.array(value.numpy() if isinstance(value, Tensor) else value)
-    except ValueError as error:
-        raise TypeError(f"{what} must be one array of real numbers: {error}") from None
-    if array.dtype == object and all(np.isreal(item) and np.isscalar(item) for item in array.flat):
-        array = array.astype(np.float64)  # as from a table with mixed column types
-    if array.dtype.kind not in "biuf":
-        kind = type(value).__name__ if array.dtype == object else array.dtype
-        raise TypeError(f"{what} must be real numbers, not {kind}")
-    return array if array.dtype.kind == "f" else array.astype(np.float64)
+LARGEST = float(np.finfo(np.float64).max)
 
 
 def random_upstream(shape: tuple[int, ...]) -> Floats:
@@ -36,119 +29,176 @@ def random_upstream(shape: tuple[int, ...]) -> Floats:
     return upstream
 
 
-def nudged(point: list[Floats]) -> list[Floats]:
-    """A point close by, which is off any kink that this one is on."""
-    return [np.asarray(x + 1e-4 * (abs(x) + (x == 0)) * random_upstream(x.shape)) for x in point]
+def joined(arrays: Sequence[Any]) -> Floats:
+    """Arrays end to end, as one vector."""
+    return np.concatenate([np.ravel(x) for x in arrays], dtype=np.float64)
+
+
+def is_symmetric(x: Floats) -> bool:
+    """Whether `x` is a symmetric matrix, or a stack of them, to within float32's rounding."""
+    if x.ndim < 2 or not x.shape[-1] == x.shape[-2] > 1:
+        return False
+    return bool(np.allclose(x, x.mT, rtol=1e-6, atol=1e-12 * abs(x).max(initial=0.0)))
 
 
 @dataclass
 class Problem:
-    """The claim that `backward(upstream, point)` is the gradient of sum(upstream · f(point))."""
+    """The claim that `backward(upstream, point)` is the gradient of sum(upstream * f(point))."""
 
     f: Callable[[list[Floats]], Any]
     backward: Callable[[Floats, list[Floats]], Sequence[Any]]
     point: list[Floats]
     names: list[str]
     others: Mapping[str, Any] = field(default_factory=dict)  # more arrays, for the diagnosis
-    upstream: Floats | None = None  # random unless given
+    whole: bool = False  # `backward` ignores the upstream, and gives the gradient of each output
     claim_eps: float = EPS  # the precision of the inputs from which the claim was computed
     movable: bool = True  # whether `backward` also works at other points
-    reads: Container[int] = ()  # inputs that f is known to use, even if it is constant
+    in_graph: Callable[[int], bool] | None = None  # from an engine: whether f uses an input
+    limits: Mapping[str, Limits] = field(default_factory=dict)  # by name
+    rtol: float = 0.0  # how far f can be trusted
+    symmetric: bool = False  # whether its symmetric matrices already move symmetrically
 
-    def call(self, point: Sequence[Floats]) -> NDArray[Any]:
-        return numbers(self.f([x.copy() for x in point]), "the function's result")
+    @cached_property
+    def flat(self) -> Floats:
+        return joined(self.point)
 
-    def try_call(self, point: Sequence[Floats]) -> NDArray[Any]:
-        """f at another point; NaN where that leaves its domain."""
-        try:
-            result = self.call(point)
-        except Exception:  # f has already worked at the point itself, so the step is to blame
-            return np.full(self.value.shape, np.nan)
-        return result if result.shape == self.value.shape else np.full(self.value.shape, np.nan)
+    @cached_property
+    def starts(self) -> list[int]:
+        """The first element of each input, and then the number of elements."""
+        return [0, *np.cumsum([x.size for x in self.point]).tolist()]
 
-    def replacing(self, which: int, x: Floats) -> list[Floats]:
-        return [*self.point[:which], np.asarray(x), *self.point[which + 1 :]]
+    @cached_property
+    def owner(self) -> Indices:
+        """For each element, which input it belongs to."""
+        return np.repeat(np.arange(len(self.point)), np.diff(self.starts))
+
+    @cached_property
+    def box(self) -> Limits:
+        """The limits of every element. They are finite, so that no step can overflow."""
+        pairs = [
+            np.broadcast_arrays(*self.limits.get(name, (-LARGEST, LARGEST)), x)[:2]
+            for name, x in zip(self.names, self.point, strict=True)
+        ]
+        low, high = (joined(side).clip(-LARGEST, LARGEST) for side in zip(*pairs, strict=True))
+        return low, high
+
+    @cached_property
+    def free(self) -> Indices:
+        """The elements that can move. An infinite one, as in a mask, cannot."""
+        return np.flatnonzero(np.isfinite(self.flat) & (self.box[0] < self.box[1]))
+
+    def elements_of(self, which: int) -> Indices:
+        return np.asarray(self.free[self.owner[self.free] == which])
 
     @cached_property
     def value(self) -> NDArray[Any]:
-        return self.call(self.point)
+        return self._call(self.flat.copy())
+
+    @property
+    def is_jacobian(self) -> bool:
+        return self.whole and self.value.size != 1
 
     @cached_property
     def weights(self) -> Floats:
-        if self.upstream is not None:
-            return self.upstream
+        """The search measures the slope of one number: the sum of the outputs times these."""
         return random_upstream(self.value.shape) if self.value.size != 1 else np.ones(())
+
+    def split(self, flat: NDArray[Any]) -> list[Floats]:
+        ranges = zip(self.starts, self.starts[1:], self.point, strict=False)
+        return [flat[start:end].reshape(x.shape) for start, end, x in ranges]
+
+    def _call(self, flat: NDArray[Any]) -> NDArray[Any]:
+        return numbers(self.f(self.split(flat)), "the function's result")
+
+    def at(self, elements: Indices, values: NDArray[Any]) -> NDArray[Any]:
+        """f with other values for some elements; NaN where that leaves its bounds or its domain."""
+        low, high = self.box
+        if ((low[elements] <= values) & (values <= high[elements])).all():
+            flat = self.flat.astype(values.dtype)
+            flat[elements] = values
+            try:
+                if (result := self._call(flat)).shape == self.value.shape:
+                    return result
+            except Exception:  # f has already worked at the point itself, so the step is to blame
+                pass
+        return np.full(self.value.shape, np.nan)
 
     def claims(self) -> list[NDArray[Any]]:
         """The claimed gradients. One output gets an upstream gradient too, divided out again."""
-        single = self.upstream is None and self.value.size == 1
-        upstream = random_upstream(self.value.shape) if single else self.weights
-        gradients = self.backward(upstream.copy(), [x.copy() for x in self.point])
+        upstream = random_upstream(self.value.shape)
+        gradients = self.backward(upstream.copy(), self.split(self.flat.copy()))
         claims = [
             numbers(gradient, f"the gradient for {name}")
             for gradient, name in zip(gradients, self.names, strict=True)
         ]
-        return [np.asarray(claim / upstream.item()) for claim in claims] if single else claims
+        if self.whole or upstream.size != 1:
+            return claims
+        return [np.asarray(claim / upstream.item()) for claim in claims]
 
     def repeats(self) -> bool:
-        """Whether identical calls give identical results."""
-        return all(np.array_equal(self.call(self.point), self.value) for _ in range(3))
+        """Whether identical calls give the same result, as far as f can be trusted."""
+        allowed = self.rtol * abs(self.value).max(initial=0.0)
+        results = (self._call(self.flat.copy()) for _ in range(3))
+        return all(
+            result.shape == self.value.shape and (abs(result - self.value) <= allowed).all()
+            for result in results
+        )
 
-    def ignores(self, which: int) -> bool:
-        """Whether f is the same whatever this input holds, be it far away or NaN."""
-        x = self.point[which]
-        far = 1000 * (1 + abs(x)) * random_upstream(x.shape)
-        probes = (x * np.nan, x + far, x - far, x + abs(far), x - abs(far), x + far / 1000)
-        results = (self.try_call(self.replacing(which, probe)) for probe in probes)
-        return which not in self.reads and all(np.array_equal(r, self.value) for r in results)
+    def ignores(self, which: int, reaches: Sequence[float]) -> bool:
+        """Whether f shows no sign of using an input, at these multiples of max(|x|, 1) from x."""
+        if self.in_graph and self.in_graph(which):
+            return False
+        if not self.in_graph:
+            # Even where f is flat, as is 0 * x, the dtype of an input passes on to the result.
+            point = self.split(self.flat.copy())
+            point[which] = point[which].astype(np.longdouble)
+            try:
+                if numbers(self.f(point), "the result").dtype.type is np.longdouble:
+                    return False
+            except Exception:  # only code that reads the input can object to its dtype
+                return False
+        elements = self.elements_of(which)
+        x, (low, high) = self.flat[elements], self.box
+        mixed = random_upstream(x.shape) / 1.5 * np.maximum(abs(x), 1.0)
+        steps = (
+            reach * way for reach in reaches for way in (mixed, -mixed, abs(mixed), -abs(mixed))
+        )
+        probes = (np.clip(x + step, low[elements], high[elements]) for step in steps)
+        return all(np.array_equal(self.at(elements, probe), self.value) for probe in probes)
 
+    def nudged(self) -> "Problem":
+        """The same claim at a point close by, which is off any kink that this one is on."""
+        flat, free = self.flat.copy(), self.free
+        x, low, high = flat[free], self.box[0][free], self.box[1][free]
+        step = 1e-4 * (abs(x) + (x == 0)) * random_upstream(x.shape)
+        fits = (low <= x + step) & (x + step <= high)
+        flat[free] = np.clip(np.where(fits, x + step, x - step), low, high)
+        return replace(self, point=self.split(flat), movable=False)
 
-class Line:
-    """The change in sum(upstream · f) as some elements of one input move along a direction."""
+    def symmetrized(self) -> "Problem":
+        """The claim for changes that keep each symmetric matrix among the inputs symmetric."""
+        chosen = [is_symmetric(x) for x in self.point]
 
-    def __init__(self, problem: Problem, which: int, elements: Indices, direction: Floats) -> None:
-        self.problem, self.which = problem, which
-        self.elements, self.direction = elements, direction
-        self.start = problem.point[which].flat[elements]
-        self.size = float(abs(self.start / direction).max())
-        self.moved = np.zeros(problem.value.shape, dtype=bool)
-        self.noise = np.spacing(abs(problem.value))  # of each output
-        self._seen: dict[float, float] = {}
+        def mirrored(arrays: Sequence[Any]) -> list[Any]:
+            return [
+                x / 2 + x.mT / 2 if choose and np.shape(x)[-2:] == given.shape[-2:] else x
+                for x, given, choose in zip(arrays, self.point, chosen, strict=True)
+            ]
 
-    def point(self, t: float) -> list[Floats]:
-        x = self.problem.point[self.which].copy()
-        x.flat[self.elements] = self.start + t * self.direction
-        return self.problem.replacing(self.which, x)
+        def backward(upstream: Floats, point: list[Floats]) -> list[Any]:
+            claims = self.backward(upstream, mirrored(point))
+            return mirrored([numbers(claim, "the gradient") for claim in claims])
 
-    def changes(self, t: float) -> Floats:
-        """Output by output: subtracting before summing keeps large outputs from drowning others."""
-        result = self.problem.try_call(self.point(t))
-        changes = result.astype(np.float64) - self.problem.value
-        self.moved |= abs(changes) > 0
-        return np.asarray(changes * self.problem.weights)
-
-    def __call__(self, t: float) -> float:
-        if t not in self._seen:
-            self._seen[t] = float(self.changes(t).sum())
-        return self._seen[t]
-
-    def rounding(self) -> float:
-        spacing = np.asarray(self.noise * abs(self.problem.weights))
-        if self.moved.any():  # then the outputs that never moved do not depend on these elements
-            spacing = spacing[self.moved]
-        return float(np.hypot.reduce(spacing.ravel(), dtype=np.float64))
-
-    def measure_noise(self, t: float) -> None:
-        """Learn what f loses to rounding inside, from a run in extended precision if it has one."""
-        point = self.point(t)
-        extended = self.problem.try_call([x.astype(np.longdouble) for x in point])
-        if extended.dtype == np.longdouble:
-            lost = np.asarray(abs(extended - self.problem.try_call(point)), np.float64)
-            self.noise = np.maximum(self.noise, np.where(np.isfinite(lost), lost, 0.0))
-
-
-class Bend(Line):
-    """Its slope is the total of the outputs' kinks, which partly cancel in their weighted sum."""
-
-    def __call__(self, t: float) -> float:
-        return float(np.sign(t) * abs(self.changes(t) + self.changes(-t)).sum())
+        limits = dict(self.limits)
+        for name, choose in zip(self.names, chosen, strict=True):
+            if choose and name in limits:
+                low, high = limits[name]
+                limits[name] = np.maximum(low, low.mT), np.minimum(high, high.mT)
+        return replace(
+            self,
+            f=lambda point: self.f(mirrored(point)),
+            backward=backward,
+            point=mirrored(self.point),
+            limits=limits,
+            symmetric=True,
+        )

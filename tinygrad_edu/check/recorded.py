@@ -1,6 +1,6 @@
 """A function of Tensors, posed as a Problem. The claim is the engine's own backward pass."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +14,12 @@ from ..core.graph import Flow, apply_rule, by_edge
 from ..core.modes import grad_mode
 from ..core.selection import selected_gradients
 from ..core.tensor import Tensor
+from ..nested import flatten
+from ..nn import Module
 from ..transforms import record_rules
-from .judge import judge
-from .problem import Problem, nudged, numbers, random_upstream
-from .report import Report
+from .arguments import distinct, fresh, library_of, named_leaves, numbers, to_vary, unused_name
+from .module_state import ModuleState
+from .problem import Problem, random_upstream
 from .slope import Floats
 
 
@@ -35,16 +37,13 @@ class Recorded:
     call: Callable[[], Any]
     leaves: dict[str, Tensor]
 
-    def judge(self, off_kinks: bool = False) -> Report:
-        point = nudged(self._point()) if off_kinks else self._point()
-        result = self.result()
-        graph = set(topological_order(result))
-        leaves = list(self.leaves.values())
-        problem = Problem(self._value, self._gradients, point, list(self.leaves))
-        problem.reads = {i for i, leaf in enumerate(leaves) if leaf in graph}
+    def problem(self) -> Problem:
+        graph = set(topological_order(self.result()))
+        problem = Problem(self._value, self._gradients, self._point(), list(self.leaves))
+        problem.in_graph = [leaf in graph for leaf in self.leaves.values()].__getitem__
         dtypes = {node.out.dtype for node in graph if node.op}  # f may cast to float32 inside
         problem.claim_eps = max([problem.claim_eps, *(float(np.finfo(d).eps) for d in dtypes)])
-        return judge(problem)
+        return problem
 
     def result(self) -> Tensor:
         with self._at(self._point()), np.errstate(all="ignore"):
@@ -58,8 +57,9 @@ class Recorded:
             _pull(result, random_upstream(result.shape), list(self.leaves.values()), flows=flows)
         return flows
 
-    def derivative(self, wrt: Sequence[Tensor]) -> "Recorded":
+    def derivative(self, wrt: Sequence[Tensor] = ()) -> "Recorded":
         """The backward pass as a function in its own right, of the leaves and its upstream."""
+        wrt = wrt or list(self.leaves.values())
         upstream = Tensor(random_upstream(self.result().shape) * 0.75, requires_grad=True)
 
         def backward() -> Any:
@@ -69,10 +69,12 @@ class Recorded:
 
     def _result(self) -> Tensor:
         result = self.call()
-        if isinstance(result, tuple | list):  # several outputs are checked as one
-            result = functions.concatenate(result, axis=None)
+        if isinstance(result, tuple | list | dict):  # several outputs are checked as one
+            result = functions.concatenate(list(flatten(result)[0].values()), axis=None)
         if isinstance(result, Tensor):
             return result
+        if engine := library_of(result):
+            raise TypeError(f"the result is from {engine}: to check its gradient, pass {engine=}")
         return Tensor(numbers(result, "the function's result"))
 
     def _point(self) -> list[Floats]:
@@ -93,10 +95,44 @@ class Recorded:
             yield
 
 
-def unused_name(name: str, taken: Container[str]) -> str:
-    while name in taken:
-        name += "′"
-    return name
+def pose(f: Callable[..., Any], owner: object, names: list[str], inputs: Sequence[Any]) -> Recorded:
+    """`f` as a function of the tensors to check. `owner` is the module that it may belong to."""
+    arguments, rebuild = named_leaves(names, inputs)
+    for name, x in arguments.items():
+        if isinstance(x, Tensor) and not x.is_leaf:
+            arguments[name] = Tensor(x.numpy(), requires_grad=True)
+    found = [leaf for name, x in {"": owner, **arguments}.items() for leaf in _leaves_in(x, name)]
+    if not found:
+        for name in to_vary(arguments):
+            arguments[name] = Tensor(numbers(arguments[name], name), requires_grad=True)
+            found.append((name, arguments[name]))
+    state = ModuleState(owner, inputs)
+
+    def call() -> Any:
+        with state.kept():
+            return f(*rebuild(map(_constant, arguments.values())))
+
+    if not inputs and not found:
+        graph: list[Any] = topological_order(Recorded(call, {}).result())
+        used = [x for x in graph if x.is_leaf and x.requires_grad]
+        found = [(x.label or f"leaf {i}", x) for i, x in enumerate(used)]
+    return Recorded(call, distinct(found))
+
+
+def _leaves_in(value: object, name: str) -> list[tuple[str, Tensor]]:
+    """The tensors that require a gradient in a tensor or a module."""
+    if isinstance(value, Module):
+        parts = [(f"{name}.{path}".lstrip("."), p) for path, p in value.named_parameters()]
+    else:
+        parts = [(name, value)] if isinstance(value, Tensor) else []
+    return [(x.name or path, x) for path, x in parts if x.requires_grad and x.is_leaf]
+
+
+def _constant(x: Any) -> Any:
+    """What f gets for an input: the tensor that is checked, or else a float64 copy."""
+    if isinstance(x, Tensor) and not x.requires_grad:
+        return Tensor(fresh(x.numpy()), name=x.name)
+    return fresh(x)
 
 
 def _pull(

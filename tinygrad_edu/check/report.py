@@ -1,6 +1,6 @@
 """The result of a check."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -38,7 +38,7 @@ class Element:
         return (
             f"at {self.label} = {self.at:.10g}{self.of and f', for {self.of}'}\n"
             f"    claimed    {self.claimed:.10g}\n"
-            f"    numerical  {measured} ± {self.error:.0e}"
+            f"    numerical  {measured} +/- {self.error:.0e}"
         )
 
 
@@ -55,17 +55,26 @@ class Report:
     site: str | None = None  # and the file and line that called it
     # Computes steps and central differences for the worst element, when they are wanted.
     differences: Callable[[], tuple[Floats, Floats]] | None = field(default=None, compare=False)
+    source: str = ""  # whose gradient it was
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict, hash=False)  # for each input
+    calls: int = field(default=0, compare=False)  # of the user's function
+    # For a wrong Jacobian: claimed minus numerical. 0 where they match, NaN where not measured.
+    errors: Floats | None = field(default=None, compare=False)
 
     def __bool__(self) -> bool:
         return self.verdict == "right"
 
     def __repr__(self) -> str:
-        lines = [f"{self.verdict}: {self.summary}"]
+        lines = [f"{self.verdict}: {self.summary}{self.source and f' (checked: {self.source})'}"]
         if self.worst and not self:
             lines.append(f"  Worst {self.worst}")
         lines += [f"  {line}" for line in self.diagnosis]
         if self.site:
             lines.append(f"  {self.op} was called at {self.site}")
+        if len(self.verdicts) > 1 and not self:
+            for verdict in ("wrong", "inconclusive", "right"):
+                if names := [name for name, own in self.verdicts.items() if own == verdict]:
+                    lines.append(f"  {verdict}: {', '.join(names)}")
         return "\n".join(lines)
 
     def __getstate__(self) -> dict[str, object]:
@@ -75,13 +84,17 @@ class Report:
         """Plot the worst element's error against step size, and return the axes.
 
         A right gradient makes a V, between rounding and curvature. A wrong one has a flat floor.
+        For a wrong Jacobian, the plot is a map of its wrong entries.
         """
-        if self.worst is None or self.differences is None:
+        if self.worst is None or (self.differences is None and self.errors is None):
             raise ValueError(f"nothing to plot, as no slope was measured: {self.summary}")
         if ax is None:
             import matplotlib.pyplot as plt
 
             ax = plt.subplots(layout="constrained")[1]
+        if self.errors is not None:
+            return _map_errors(ax, self.errors, self.worst)
+        assert self.differences is not None
         steps, quotients = self.differences()
         curves = [(self.worst.claimed, "from the claimed gradient", "o-")]
         if not self:
@@ -98,6 +111,31 @@ class Report:
         return ax
 
 
+def _map_errors(ax: "Axes", errors: Floats, worst: Element) -> "Axes":
+    """One row for each output and one column for each element of the input, both flattened."""
+    from matplotlib import colormaps
+    from matplotlib.ticker import MaxNLocator
+
+    outputs = errors.shape[: errors.ndim - len(worst.index)]
+    matrix = errors.reshape(int(np.prod(outputs)), -1)
+    largest = float(np.nanmax(abs(matrix)))
+    # A small error beside a large one must not fade to white, so colours start at a quarter.
+    visible = np.sign(matrix) * np.maximum(abs(matrix), largest / 4)
+    colours = colormaps["bwr"].with_extremes(bad="0.8")
+    image = ax.imshow(visible, colours, vmin=-largest, vmax=largest, aspect="auto")
+    bar = ax.figure.colorbar(image, ax=ax, label="claimed − numerical")
+    ticks = [-largest, -largest / 4, 0, largest / 4, largest]
+    labels = [f"{-largest:.2g}", f"0 to {-largest / 4:.2g}", "right", f"0 to {largest / 4:.2g}"]
+    bar.set_ticks(ticks, labels=[*labels, f"{largest:.2g}"])
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    unmeasured = " (grey: not measured)" if np.isnan(matrix).any() else ""
+    ax.set_xlabel(f"element of {worst.name}{unmeasured}", parse_math=False)
+    ax.set_ylabel("output")
+    ax.set_title(f"Wrong entries of the Jacobian for {worst.name}", parse_math=False)
+    return ax
+
+
 class CheckFailed(AssertionError):
     """A check did not pass. Its `report` says why."""
 
@@ -107,6 +145,7 @@ class CheckFailed(AssertionError):
 
 
 def deliver(report: Report, raise_on_failure: bool) -> Report:
+    """Return a report, or raise it if the check failed and the user wants that."""
     __tracebackhide__ = True  # pytest then points at the user's call
     if raise_on_failure and not report:
         raise CheckFailed(report)

@@ -2,11 +2,13 @@
 
 A difference quotient is spoilt by rounding when the step is small and by curvature when it is
 large. No one step suits every function, so `sweep` walks from the smallest step that moves the
-input up to where the error starts to grow, and keeps the best that it met on the way.
+input up to where the error starts to grow, and keeps the best that it met on the way. It stays
+within a limit, which the search raises only while it has no verdict.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,8 @@ RATIO = 2.2913  # between steps; not a round number, so that they cannot all lan
 WINDOW = 5  # steps in one extrapolation
 SAFETY = 10  # a claim is wrong only if it is this many estimated errors away
 TINY = 1e-12  # a jump this small, beside the range of f, can only be rounding
+ORDINARY = 0.01  # of max(|x|, 1): a walk that gets this far would have met any fine staircase
+NEAR = 0.5  # of max(|x|, 1): a longer step is a far one
 
 
 class Line(Protocol):
@@ -43,6 +47,14 @@ class Slope:
     nearby: float = 0.0  # the steepest chord within reach of x: a scale for a slope of zero
     span: float = 0.0  # the largest change of f at any step
     on_treads: bool = False  # f is a fine staircase, and the claim is the slope of its treads
+    limit: float = 0.0  # no step was longer
+    ended: bool = False  # on both sides the error had begun to grow, so longer steps cannot help
+    jump: float = 0.0  # the highest jump that was met
+
+    @property
+    def shows(self) -> bool:
+        """Whether it is clearly not zero."""
+        return max(self.high, -self.low) > 1000 * self.error
 
     @property
     def value(self) -> float:
@@ -66,37 +78,56 @@ class _Fit:
         return not abs(self.value - other.value) > SAFETY * (self.error + other.error)
 
 
-def glance(line: Line, step: float) -> Slope:
-    """A cheap estimate from two central differences. It can confirm a claim, but not refute one."""
-    near, far = (_snap(h, line.size) for h in (step, RATIO * step))
-    fine, coarse = ((line(h) - line(-h)) / (2 * h) for h in (near, far))
-    value = fine + (fine - coarse) / (RATIO**2 - 1)  # Richardson: cancels the h² term
-    error = abs(fine - coarse) + line.rounding() / near
-    return Slope(value, value, error, SAFETY * error)
+def glance(line: Line, step: float, noise: float) -> Slope:
+    """A cheap estimate from two differences. It can confirm a claim, but not refute one."""
+    value, error = extrapolate(line, step, line.size, noise)
+    return Slope(value, value, error, SAFETY * error, step)
 
 
-def steps_for(size: float) -> Floats:
-    """From the spacing of floats at x to far beyond both |x| and 1: f may vary on either scale."""
+def extrapolate(f: Callable[[float], Any], step: float, size: float, noise: Any) -> tuple[Any, Any]:
+    """The slope of f at 0 and its error, from two quotients whose error is of order step**2."""
+    near, far, further = (_snap(step * RATIO**k, size) for k in range(3))
+    ahead, behind = [f(near), f(far)], [f(-near), f(-far)]
+    if np.isfinite(ahead).all() == np.isfinite(behind).all():
+        fine, coarse = (ahead[0] - behind[0]) / (2 * near), (ahead[1] - behind[1]) / (2 * far)
+    else:  # at a bound or the edge of the domain, three steps on one side do as well
+        side, (a, b) = (1, ahead) if np.isfinite(ahead).all() else (-1, behind)
+        a, b, c = side * a / near, side * b / far, side * f(side * further) / further
+        fine, coarse = a + (a - b) / (far / near - 1), b + (b - c) / (further / far - 1)
+    value = fine + (fine - coarse) / (RATIO**2 - 1)  # Richardson: cancels the step**2 term
+    return value, abs(fine - coarse) + noise / near
+
+
+def steps_for(size: float, limit: float) -> Floats:
+    """Steps from the spacing of floats at x up to a limit."""
     smallest = max(2 * EPS * size, 1e-320) if size else 1e-30
-    largest = min(1000 * max(size, 1.0), 1e307)
-    steps = np.exp(np.arange(np.log(smallest), np.log(largest), np.log(RATIO)))
-    return np.array([_snap(step, size) for step in steps])
+    steps = np.exp(np.arange(np.log(smallest), np.log(limit), np.log(RATIO)))
+    return np.asarray(_snap(steps, size))
 
 
-def sweep(line: Line, claimed: float) -> Slope:
+def limits_for(size: float) -> list[float]:
+    """Rising limits for a sweep. f may vary on the scale of |x| or of 1, so both set some."""
+    reach = max(size, 1.0)
+    limits = {0.03 * size, NEAR * size, *(times * reach for times in (0.03, NEAR, 10, 1000))}
+    return sorted({min(limit, 1e307) for limit in limits if limit > 1e-310})
+
+
+def sweep(line: Line, claimed: float, limit: float) -> Slope:
     """The slope of `line` at 0. `claimed` only helps to tell flatness from rounding."""
-    steps = steps_for(line.size)
+    steps = steps_for(line.size, limit)
     ahead, behind = (np.array([line(side * h) for h in steps]) for side in (1, -1))
     reach = max(line.size, 1.0)
     change = np.nan_to_num(np.fmax(abs(ahead), abs(behind)), posinf=0.0)
     near, span = float(change[steps <= 2.5 * reach].max()), float(change.max())
+    # Jumps are measured against the range of f. If the walk stops short, suppose that f goes on.
+    onward = max(1.0, 2.5 * (reach if limit >= ORDINARY * reach else line.size) / limit)
 
-    noise, on_treads = line.rounding(), False
-    if not change[:8].any():  # flat here: by design, or because a term rounds away?
+    noise, on_treads, jump = line.rounding(), False, 0.0
+    if span and not change[:8].any():  # flat here: by design, or because a term rounds away?
         first = int(np.argmax(change > 0))
-        stair = _first_change(line, steps[first] if abs(ahead[first]) > 0 else -steps[first])
-        if stair <= TINY * span:
-            noise = max(noise, stair)
+        jump = _first_change(line, steps[first] if abs(ahead[first]) > 0 else -steps[first])
+        if jump <= TINY * span * onward:
+            noise = max(noise, jump)
 
     # Rounding inside f, as in (1e8 + x) − 1e8, makes a staircase whose treads have a clean but
     # false slope. If jumps are what ended the walk, count them as noise and walk on.
@@ -105,15 +136,17 @@ def sweep(line: Line, claimed: float) -> Slope:
         left = _fit(steps, -behind, noise, line.size, power=1)
         central = _fit(steps, (ahead - behind) / 2, noise / 2, line.size, power=2)
         slope = _combine(left, right, central, line.size, near)
-        stair = _stair(line, left, right, noise, span)
-        if stair > TINY * span and slope.gap(claimed) <= slope.doubt + 1e-7 * abs(claimed):
-            if stair > 1e-4 * near:
+        stair, highest = _stair(line, left, right, noise, span * onward)
+        jump = max(jump, highest)
+        if stair > TINY * span * onward and slope.gap(claimed) <= slope.doubt + 1e-7 * abs(claimed):
+            if stair > 1e-4 * near * onward:
                 break  # steps this high are meant, as in floor(100·x)
             on_treads = on_treads or slope.error * max(left.trouble, right.trouble) < stair
         if not stair:
             break
         noise = stair
-    slope = replace(slope, span=span, on_treads=on_treads)
+    ended = bool(left.trouble and right.trouble)
+    slope = replace(slope, span=span, on_treads=on_treads, limit=limit, ended=ended, jump=jump)
 
     if _as_good_as_zero(line, slope, claimed, near):
         error = max(slope.error, abs(claimed))
@@ -138,7 +171,7 @@ def _as_good_as_zero(line: Line, slope: Slope, claimed: float, near: float) -> b
     return rise < 1e-6 * near and abs(slope.value) <= 1000 * slope.error
 
 
-def _snap(step: float, size: float) -> float:
+def _snap(step: Any, size: float) -> Any:
     """Round a step so that x + step is exact."""
     return (size + step) - size
 
@@ -196,13 +229,16 @@ def _combine(left: _Fit, right: _Fit, central: _Fit, size: float, near: float) -
     return Slope(low, high, error, doubt, step, nearby=near / reach)
 
 
-def _stair(line: Line, left: _Fit, right: _Fit, noise: float, span: float) -> float:
-    """The height of jumps that could be rounding, or 0: tiny ones, or close ones on both sides."""
+def _stair(line: Line, left: _Fit, right: _Fit, noise: float, span: float) -> tuple[float, float]:
+    """The height of jumps that could be rounding, or 0; and that of the highest jump of any kind.
+
+    Rounding makes tiny jumps, or close ones on both sides.
+    """
     sides = [(side, fit) for side, fit in ((1, right), (-1, left)) if fit.error < np.inf]
     jumps = [max(_jump(line, side, fit, noise, way) for way in (1, -1)) for side, fit in sides]
-    if all(jumps) and all(fit.trouble < max(1.0, 1e-4 * line.size) for _, fit in sides):
-        return min(jumps, default=0.0)
-    return min((jump for jump in jumps if 0 < jump <= TINY * span), default=0.0)
+    close = all(jumps) and all(fit.trouble < max(1.0, 1e-4 * line.size) for _, fit in sides)
+    stairs = [jump for jump in jumps if close or 0 < jump <= TINY * span]
+    return min(stairs, default=0.0), max(jumps, default=0.0)
 
 
 def _first_change(line: Line, end: float) -> float:

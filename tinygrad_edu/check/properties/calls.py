@@ -1,5 +1,6 @@
 """Valid calls of an op. Its `shapes` names a family, which knows what else such an op needs."""
 
+import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -45,15 +46,25 @@ def calls(draw: st.DrawFn, op: Op) -> Call:
 
 def extreme_calls(op: Op) -> Iterator[Call]:
     """Each input in turn at each extreme value, which random draws may well miss."""
-    domains = [
-        domain_of(op, i) for i in range(len(op.vjps or ()) if op.shapes == "broadcast" else 0)
-    ]
+    domains = [domain_of(op, i) for i in range(_arity(op) if op.shapes == "broadcast" else 0)]
     for position, domain in enumerate(domains):
         for value in round_numbers(domain, extreme=True):
             if value not in round_numbers(domain):
                 inputs = [round_numbers(other)[0] for other in domains]
                 inputs[position] = value
                 yield Call([np.array(x) for x in inputs], dict(op.params))
+
+
+def _arity(op: Op) -> int:
+    """How many inputs to give an op. If it takes any number, two will do."""
+    if op.vjps or not op.backward:
+        return len(op.vjps or ())
+    _, _, *inputs = inspect.signature(op.backward).parameters.values()
+    if any(p.kind is p.VAR_POSITIONAL for p in inputs):
+        return 2
+    named = [p for p in inputs if p.kind is p.POSITIONAL_OR_KEYWORD or p.kind is p.POSITIONAL_ONLY]
+    keywords = {*op.params, "axis", "keepdims"}
+    return sum(p.default is p.empty and p.name not in keywords for p in named)
 
 
 def domain_of(op: Op, position: int) -> Domain:
@@ -67,7 +78,7 @@ def layout(draw: st.DrawFn, op: Op, shape: Shape) -> Layout:
     if not isinstance(op.shapes, str):
         slots = [tuple(example) for example in op.shapes]
     elif op.shapes in FAMILIES:
-        slots, params = FAMILIES[op.shapes](draw, shape, len(op.vjps or ()))
+        slots, params = FAMILIES[op.shapes](draw, shape, _arity(op))
     elif op.shapes.lstrip().startswith("("):
         slots = _from_signature(draw, op.shapes)
     else:
@@ -143,7 +154,8 @@ def _broadcast_to(draw: st.DrawFn, shape: Shape, count: int) -> Layout:
 def _concatenate(draw: st.DrawFn, shape: Shape, count: int) -> Layout:
     shape = shape or (2,)
     axis = draw(st.integers(0, len(shape) - 1))
-    return [shape, (*shape[:axis], draw(st.integers(1, 3)), *shape[axis + 1 :])], {"axis": axis}
+    lengths = draw(st.lists(st.integers(1, 3), max_size=3))
+    return [shape, *((*shape[:axis], n, *shape[axis + 1 :]) for n in lengths)], {"axis": axis}
 
 
 def _split(index: tuple[Any, ...]) -> tuple[list[Any], tuple[Any, ...]]:

@@ -44,7 +44,9 @@ def check_op(
         if not report:
             example = call_source(op.name, [source(x) for x in call.inputs], call.params)
             notes = (*report.diagnosis, f"Smallest example: {example}")
-            raise CheckFailed(replace(report, diagnosis=notes, op=report.op or op.name, site=None))
+            raise CheckFailed(
+                replace(report, diagnosis=notes, op=report.op or op.name, site=None, source="")
+            )
         return True
 
     @settings(
@@ -72,7 +74,7 @@ def check_op(
         raise ValueError(f"the `kink` of {op.name} is zero on every example") from None
     report = Report("right", f"{op.name} passed on {len(passed)} examples, to order {order}")
     if len(skipped) > len(passed):
-        report = skipped[0]
+        report = replace(skipped[0], source="")
     return deliver(report, raise_on_failure)
 
 

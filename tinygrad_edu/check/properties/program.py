@@ -22,9 +22,6 @@ from .strategies import arrays, axes, elements, inside
 MARGIN = 0.05  # kept from every kink and from the edge of every domain
 LARGEST_VALUE, LARGEST_SIZE = 100, 36
 
-OPERATORS = {
-    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "power": "**", "matmul": "@",
-}  # fmt: skip
 # {x} is any variable, {y} has the same shape, {c} is a number and {axis} fits x.
 COMPOSITES = [
     "{c} * {x}", "{x} + {c}", "{c} / {x}", "{x} ** 2", "{x} ** 3", "{x}.T", "{x}.flatten()",
@@ -134,16 +131,16 @@ class _Writer:
         for i, slot in enumerate(slots):
             if not isinstance(slot, tuple):
                 arguments.append(source(slot))
-            elif i < len(op.vjps or ()) and not (op.vjps or ())[i]:
+            elif op.rule(i) is None:
                 arguments.append(source(self.draw(arrays(slot, domain_of(op, i)))))
             elif unused and slot == self.values[first].shape:
                 arguments.append(unused.pop())
             else:
                 arguments.append(self.variable(domain_of(op, i), slot))
-        if op.name in OPERATORS:
-            return f" {OPERATORS[op.name]} ".join(arguments)
-        # tg.concatenate takes a list, unlike its op.
-        public = hasattr(self.namespace["tg"], op.name) and op.name != "concatenate"
+        if op.symbol and len(arguments) == 2:
+            return f" {op.symbol} ".join(arguments)
+        # A public function that only shares the op's name may take other arguments.
+        public = getattr(self.namespace["tg"], op.name, None) is op
         return call_source(f"tg.{op.name}" if public else f"TABLE[{op.name!r}]", arguments, params)
 
     def composite(self, template: str) -> str:

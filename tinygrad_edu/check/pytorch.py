@@ -1,0 +1,269 @@
+"""A PyTorch function or module, posed as a Problem. It is imported only for such a check."""
+
+import functools
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..core.origin import describe_site
+from ..nested import flatten, map_leaves
+from .arguments import argument_names, distinct, fresh, named_leaves, numbers, to_vary, unused_name
+from .culprit import VISITS
+from .module_state import replaced
+from .options import Options
+from .problem import Problem, random_upstream
+from .report import Report
+from .slope import EPS, Floats
+
+
+@dataclass
+class Recorded:
+    """`call()` computes a tensor from `leaves`. `modules` are to run in float64."""
+
+    call: Callable[[], Any]
+    leaves: dict[str, torch.Tensor]
+    modules: list[torch.nn.Module]
+    others: dict[str, Any]
+
+    def problem(self) -> Problem:
+        nodes = self.graph()
+        used = {id(getattr(node, "variable", None)) for node in nodes}
+        reached = [id(leaf) in used for leaf in self.leaves.values()]
+        problem = Problem(
+            self._value, self._gradients, self._point(), list(self.leaves), self.others
+        )
+        problem.in_graph = reached.__getitem__
+        # f may cast to float32 inside. A node's inputs are gradients, typed like the op's results.
+        dtypes = {x.dtype for node in nodes for x in getattr(node, "_input_metadata", ())}
+        problem.claim_eps = max([EPS, *(torch.finfo(d).eps for d in dtypes if d.is_floating_point)])
+        return problem
+
+    def derivative(self) -> "Recorded":
+        shape = np.shape(self._value(self._point()))
+        upstream = torch.tensor(0.75 * random_upstream(shape), requires_grad=True)
+        leaves = {**self.leaves, unused_name("upstream", self.leaves): upstream}
+        return replace(self, call=lambda: self._pull(upstream, record=True), leaves=leaves)
+
+    def graph(self) -> list[Any]:
+        """PyTorch's nodes for one call."""
+        with self._at(self._point()):
+            return _nodes(self._result())
+
+    def _point(self) -> list[Floats]:
+        return [numbers(leaf, name).astype(np.float64) for name, leaf in self.leaves.items()]
+
+    def _result(self) -> torch.Tensor:
+        return _as_one(self.call())
+
+    def _value(self, point: list[Floats]) -> Any:
+        with self._at(point):
+            return numbers(self._result(), "the function's result")
+
+    def _gradients(self, upstream: Floats, point: list[Floats]) -> list[Any]:
+        with self._at(point):
+            return self._pull(torch.tensor(upstream), record=False)
+
+    def _pull(self, upstream: torch.Tensor, record: bool) -> list[Any]:
+        """The gradients, by a route that leaves every `.grad` alone."""
+        result, leaves = self._result(), list(self.leaves.values())
+        if not result.requires_grad:
+            return [torch.zeros_like(leaf) for leaf in leaves]
+        gradients = torch.autograd.grad(
+            result,
+            leaves,
+            upstream.to(result),
+            retain_graph=True,  # a part of it may belong to a captured tensor of the user's
+            create_graph=record,
+            materialize_grads=True,
+        )
+        return [gradient.to_dense() for gradient in gradients]
+
+    @contextmanager
+    def _at(self, point: list[Floats]) -> Iterator[None]:
+        """Hand the arrays of `point` to the leaves, and have all else computed in float64."""
+        with undisturbed(self.modules) as undo:
+            undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(torch.float64)
+            values = {p: p.data for module in self.modules for p in module.parameters(False)}
+            for leaf, x in zip(self.leaves.values(), point, strict=True):
+                values[leaf] = torch.tensor(x, device=leaf.device)
+            for tensor, new in values.items():
+                undo.callback(setattr, tensor, "data", tensor.data)
+                tensor.data = _copy(new, widen=True)
+            yield
+
+
+@contextmanager
+def undisturbed(modules: Sequence[torch.nn.Module] = ()) -> Iterator[ExitStack]:
+    """Record gradients, then put back the random generator and the state of each module that ran.
+
+    Every call thus draws the same dropout masks. The state of `modules` is widened to float64.
+    """
+    seen: set[int] = set()
+
+    def lend_copies(module: torch.nn.Module, *_: object, widen: bool = False) -> None:
+        if id(module) not in seen:
+            seen.add(id(module))
+            for store in (vars(module), module._buffers):
+                saved = dict(store.items())
+                undo.callback(_restore, store, saved)
+                for name, value in saved.items():
+                    public = isinstance(value, list | tuple | dict) and not name.startswith("_")
+                    holds = public and any(map(torch.is_tensor, flatten(value)[0].values()))
+                    if holds or torch.is_tensor(value):
+                        store[name] = map_leaves(functools.partial(_copy, widen=widen), value)
+
+    with ExitStack() as undo:
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.enable_grad())
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        # The function may reach a module through a closure or a global, so only a call reveals it.
+        undo.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(lend_copies))
+        for module in modules:
+            lend_copies(module, widen=True)
+        yield undo
+
+
+def _restore(store: Any, saved: dict[str, Any]) -> None:
+    for name in set(store.keys()) - set(saved):
+        del store[name]
+    for name, value in saved.items():
+        store[name] = value
+
+
+def _copy(value: Any, widen: bool) -> Any:
+    """A tensor that the user's code may write to. A gradient passes through it."""
+    if not isinstance(value, torch.Tensor):
+        return fresh(value)
+    return value.to(
+        torch.float64 if widen and value.is_floating_point() else value.dtype, copy=True
+    )
+
+
+def _as_one(result: Any) -> torch.Tensor:
+    """Several outputs are checked as one."""
+    outputs = [x for x in flatten(result)[0].values() if x is not None] or [result]
+    tensors = [
+        x if torch.is_tensor(x) else torch.tensor(numbers(x, "the function's result"))
+        for x in outputs
+    ]
+    return tensors[0] if len(tensors) == 1 else torch.cat([x.reshape(-1) for x in tensors])
+
+
+def _nodes(result: torch.Tensor) -> list[Any]:
+    """The nodes that lead to a result. A result that is itself a leaf gets one from `clone`."""
+    nodes: dict[Any, None] = {}
+    stack = [result.clone().grad_fn]
+    while stack:
+        if (node := stack.pop()) is not None and node not in nodes:
+            nodes[node] = None
+            stack += [parent for parent, _ in node.next_functions]
+    return list(nodes)
+
+
+def pose(f: Callable[..., Any], owner: object, names: list[str], inputs: Sequence[Any]) -> Recorded:
+    """`f` as a function of the tensors to check. `owner` is the module that it may belong to."""
+    arguments, rebuild = named_leaves(names, inputs)
+    modules = {
+        name: x for name, x in {"": owner, **arguments}.items() if isinstance(x, torch.nn.Module)
+    }
+    tensors = {name: x for name, x in arguments.items() if torch.is_tensor(x)}
+    if not tensors:
+        arrays = {name: x for name, x in arguments.items() if isinstance(x, np.ndarray | list)}
+        arguments |= {name: torch.tensor(np.asarray(x)) for name, x in arrays.items()}
+
+    found = [
+        (f"{name}.{path}".lstrip("."), parameter)
+        for name, module in modules.items()
+        for path, parameter in module.named_parameters()
+        if parameter.requires_grad
+    ]
+    varied = [name for name, x in tensors.items() if x.requires_grad]
+    for name in varied or ([] if found else to_vary(tensors or arguments)):
+        x = arguments[name]
+        if not (name in varied and x.is_leaf):
+            arguments[name] = torch.tensor(
+                numbers(x, name), dtype=torch.float64, requires_grad=True
+            )
+        found.append((name, arguments[name]))
+
+    def call() -> Any:
+        # A parameter is passed as it is, since the function may store it in a module.
+        return f(
+            *rebuild(
+                x if isinstance(x, torch.nn.Parameter) and x.requires_grad else _copy(x, widen=True)
+                for x in arguments.values()
+            )
+        )
+
+    if not inputs and not found:
+        with undisturbed():
+            used = [node.variable for node in _nodes(_as_one(f())) if hasattr(node, "variable")]
+        found = [(f"leaf {i}", leaf) for i, leaf in enumerate(used)]
+    leaves = distinct(found)
+    others = {name: numbers(x, name) for name, x in tensors.items() if x.is_floating_point()}
+    every = [part for module in modules.values() for part in module.modules()]
+    return Recorded(call, leaves, every, others)
+
+
+def explain(report: Report, levels: list[Recorded], options: Options) -> Report:
+    """Name the `torch.autograd.Function` that is at fault, by checking each use of one alone."""
+    nodes = levels[0].graph()
+    classes = dict.fromkeys(node._forward_cls for node in nodes if hasattr(node, "_forward_cls"))
+    for cls in classes:
+        for arguments, site in _uses(cls, levels[0])[:VISITS]:
+            # With its first argument, the context, left out, forward has the inputs' names.
+            with_context = cls.setup_context is torch.autograd.Function.setup_context
+            names = argument_names(cls.forward, len(arguments), skip=int(with_context))
+            function = pose(cls.apply, None, names, arguments)
+            for _ in levels[1:]:
+                function = function.derivative()
+            alone = options.judge(function.problem())
+            if alone.verdict != "wrong":
+                continue
+            wrong = [i for i, name in enumerate(names) if alone.verdicts.get(name) == "wrong"]
+            notes = [f"The backward of {cls.__name__} is wrong", *alone.diagnosis]
+            notes[0] += f" for argument {wrong[0]}." if wrong and len(levels) == 1 else "."
+            if len(levels) > 1:
+                notes[1:] = ["Its value is right, but not its derivative: does it leave the graph?"]
+            argument = wrong[0] if wrong and len(levels) == 1 else None
+            return replace(
+                report, diagnosis=tuple(notes), op=cls.__name__, argument=argument, site=site
+            )
+    note = (
+        "No torch.autograd.Function of yours is wrong on its own. Look for a cut graph (.detach(), "
+        ".data, .item(), torch.tensor(x), no_grad()), a hook, or a point on a kink."
+    )
+    return replace(report, diagnosis=(*report.diagnosis, note))
+
+
+def _uses(cls: Any, function: Recorded) -> list[tuple[list[Any], str]]:
+    """The arguments of each call of a Function that needs a gradient, and the user's line."""
+    uses, forward = [], cls.forward
+
+    @functools.wraps(forward)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        inputs = [x for x in args if not isinstance(x, torch.autograd.function.FunctionCtx)]
+        copies = [
+            x.detach().clone().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x
+            for x in inputs
+        ]
+        if any(torch.is_tensor(x) and x.requires_grad for x in inputs):
+            lines = (
+                (frame.f_code.co_filename, line)
+                for frame, line in traceback.walk_stack(sys._getframe())
+                if frame.f_globals.get("__name__", "").split(".")[0]
+                not in ("torch", "tinygrad_edu")
+            )
+            uses.append((copies, describe_site(next(lines, None))))
+        return forward(*args, **kwargs)
+
+    with replaced(cls, "forward", staticmethod(watched)):
+        function.graph()
+    return uses
