@@ -10,7 +10,7 @@ from importlib import import_module
 
 import numpy as np
 
-from tinygrad_edu.check.engines import check_engine
+from tinygrad_edu.check import check_engine
 
 
 def pytorch(precision):
