@@ -30,7 +30,7 @@ class Evidence:
 
     @property
     def is_jacobian(self) -> bool:
-        return self.shape != np.shape(self.arrays[self.name])
+        return len(self.shape) > int(np.ndim(self.arrays[self.name]))
 
     @property
     def clear(self) -> Mask:
