@@ -71,6 +71,9 @@ FORMS = {
     "std = x.std(0, ddof=1); xhat = (x - x.mean(0)) / std; xhat, x, g": (
         "(g - g.mean(axis=0) - xhat * (g * xhat).sum(axis=0) / 4) / std"
     ),
+    "std = x.std(0); xhat = (x - x.mean(0)) / (std + eps); xhat, x, g": (
+        "(g - g.mean(axis=0)) / (std + 1e-05) - xhat * (g * xhat).mean(axis=0) / std"
+    ),
     "s = x.std(1); xhat = (x - x.mean(1)[:, None]) / s[:, None]; xhat, x, g": (
         f"(g - g.mean({ROWS}) - xhat * (g * xhat).mean({ROWS})) / s[:, None]"
     ),

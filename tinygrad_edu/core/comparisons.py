@@ -5,25 +5,18 @@ beside it holds only weak references: a list of masks must not keep their graphs
 """
 
 import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..ops.op import Array, Op, Recorder
 from .engine import Node
 
-DEPTH = 2  # in `abs(y - p) < 1`, two values are gone as soon as they have been compared
+# How a value was computed: (the value, its op or None, the recipes of its inputs, its keywords).
+# The value is a number, a weak reference or None. These are made often, so they are plain tuples.
+Recipe = tuple[Any, Op | None, list["Recipe"], dict[str, Any]]
 
-
-class Recipe(NamedTuple):
-    """How a value was computed."""
-
-    value: Callable[[], Any]  # returns it, or None once it has been freed
-    op: Op | None = None  # None if there is no telling
-    inputs: tuple["Recipe", ...] = ()
-    params: dict[str, Any] | None = None
-
+DEPTH = 2  # in `abs(y - p) < 1`, two values are freed as soon as they have been compared
 
 _recipes: dict[int, Recipe] = {}  # by the id of each mask that is alive
 
@@ -34,7 +27,7 @@ def compare(op: Op, a: Recorder, b: object) -> Array:
     if type(mask) is np.ndarray and isinstance(a, Node) and a._requires_grad:
         key, forget = id(mask), _recipes.pop
         reference = weakref.ref(mask, lambda _: forget(key, None))
-        _recipes[key] = Recipe(reference, op, (_recipe(a, DEPTH), _recipe(b, DEPTH)))
+        _recipes[key] = reference, op, [_recipe(a, DEPTH), _recipe(b, DEPTH)], {}
     return mask
 
 
@@ -44,9 +37,8 @@ def recipe_of(mask: object) -> Recipe | None:
 
 
 def _recipe(x: object, depth: int) -> Recipe:
-    if not isinstance(x, Node | np.ndarray):
-        return Recipe(lambda: x if np.isscalar(x) else None)
-    if depth and isinstance(x, Node) and x.op and len(x.inputs) <= 2:
-        inputs = tuple([_recipe(part, depth - 1) for part in x.inputs])
-        return Recipe(weakref.ref(x), x.op, inputs, x.params)
-    return Recipe(weakref.ref(x))
+    if isinstance(x, Node) and depth and x.op and len(x.inputs) <= 2:
+        return weakref.ref(x), x.op, [_recipe(part, depth - 1) for part in x.inputs], x.params
+    if isinstance(x, (Node, np.ndarray)):
+        return weakref.ref(x), None, [], {}
+    return x if isinstance(x, (int, float, np.number)) else None, None, [], {}

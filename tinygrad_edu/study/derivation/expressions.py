@@ -11,7 +11,7 @@ from ...ops import TABLE
 from ...ops import elementwise as ew
 from ...ops.op import Op, Shape
 from ...ops.shortcuts import QUIET
-from ...ops.structure import Slot, astype, broadcast_to, gather, reshape, scatter_add
+from ...ops.structure import Slot, astype, broadcast_to, gather, reshape, scatter_add, transpose
 from ...symbolic import Expr, constant, ordered
 
 ARITHMETIC = (ew.add, ew.subtract, ew.multiply, ew.divide, ew.negative, ew.positive, ew.square)
@@ -128,6 +128,8 @@ def is_reshape(expr: Expr) -> bool:
     if expr.op in (gather, scatter_add) and len(expr.inputs) == 1:
         steps = [part.step or 1 for part in expr.params["key"] if isinstance(part, slice)]
         return np.size(expr.value) == np.size(expr.inputs[0].value) and min(steps, default=1) > 0
+    if expr.op is transpose:  # of a vector
+        return list(expr.params["axes"]) == sorted(expr.params["axes"])
     return expr.op is reshape
 
 

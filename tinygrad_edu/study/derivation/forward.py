@@ -13,6 +13,7 @@ from ...core.engine import Node
 from ...ops.elementwise import divide, multiply
 from ...ops.op import Array
 from ...ops.predicates import PREDICATES
+from ...ops.reductions import mean
 from ...ops.structure import Slot, gather, transpose
 from ...symbolic import Expr, ordered, variable
 from ..names import Names
@@ -98,6 +99,8 @@ class Forward:
         for position, parent in node.parents:
             self.exprs.setdefault(parent, operands[position])
         own = Expr(node.out, node.op, operands, node.params)
+        if node.op is mean and not np.ndim(node.operands[0]):  # NumPy gives a scalar no axis
+            own.params = node.params | {"axis": None}
         expr = own if is_wanted else self.build.share(own)  # sigmoid(h), written twice, is one p
         if id(node) in self._names.chosen:
             expr = own if expr in self.labelled else expr
@@ -114,21 +117,23 @@ class Forward:
             return self._operand(*min(uses, key=lambda use: abs(use[0].serial - user.serial)))
         if id(x) not in self._outside:
             held = [name for name, value in self._scope.items() if value is x]
-            name = self._fresh(getattr(x, "label", None) or next(iter(held), "c"))
-            self._outside[id(x)] = self._constant(name, np.array(values_of(x)), unnamed=not held)
+            chosen = getattr(x, "label", None) or next(iter(held), None)
+            name, values = self._fresh(chosen or "c1"), np.array(values_of(x))
+            self._outside[id(x)] = self._constant(name, values, unnamed=not chosen)
         return self._outside[id(x)]
 
     def _compared(self, recipe: Recipe, user: Node) -> Expr | None:
         """The expression of a comparison, or of a part of it. None if a part is lost."""
-        x = recipe.value()
+        x, op, parts, params = recipe
         if np.isscalar(x):
             return self.build.number(x.item() if isinstance(x, np.generic) else x)
-        if recipe.op is None or (isinstance(x, Node) and id(x) in self._uses):
+        x = x and x()
+        if op is None or (isinstance(x, Node) and id(x) in self._uses):
             return None if x is None else self._given(x, user)
-        inputs = [self._compared(part, user) for part in recipe.inputs]
-        if None in inputs or not (is_built_in(recipe.op) or recipe.op in PREDICATES.values()):
+        inputs = [self._compared(part, user) for part in parts]
+        if None in inputs or not (is_built_in(op) or op in PREDICATES.values()):
             return None
-        return self.build.apply(recipe.op, *inputs, **recipe.params or {})
+        return self.build.apply(op, *inputs, **params)
 
     def _operand(self, node: Any, position: int) -> Expr:
         given, value = node.inputs[position], node.operands[position]

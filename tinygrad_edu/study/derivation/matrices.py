@@ -36,7 +36,7 @@ def transposed(algebra: Algebra, expr: Expr, axes: Shape = (1, 0)) -> Expr:
     """The transpose, written with as few transposes as may be."""
     if expr.op is transpose and [expr.params["axes"][i] for i in axes] == sorted(axes):
         return expr.inputs[0]
-    if list(axes) == sorted(axes) or (axes == (1, 0) and _is_symmetric(expr)):
+    if axes == (1, 0) and _is_symmetric(expr):
         return expr
     if axes == (1, 0) and _has_transposed_factor(expr) and expr not in algebra.named:
         a, b = (transposed(algebra, x) for x in expr.inputs)

@@ -55,7 +55,8 @@ class Shortener:
             forms = [term]
             if term.has(sympy.Add) and self._affords(term):
                 forms += [_factored(term), sympy.expand(term)]
-                forms += [x * self.tidy(a) + self.tidy(b) for x, a, b in _in_part_factored(term)]
+                for x, a, b in _in_part_factored(forms[1]):
+                    forms.append(x * self.tidy(a) + self.tidy(b))
             if term.is_Add or term.is_Mul:
                 forms.append(term.func(*map(self.tidy, term.args)))
             self._known[term] = min(filter(is_finite, forms), key=cost, default=term)
@@ -140,14 +141,15 @@ def _factored(term: Term) -> Term:
 
 
 def _in_part_factored(term: Term) -> Iterator[tuple[Term, Term, Term]]:
-    """A sum as x * a + b, for the divisor x that most of its parts share."""
-    parts = sympy.Add.make_args(term)
+    """A sum, or a fraction of one, as x * a + b for a divisor x that several parts share."""
+    above, below = sympy.fraction(term)
+    parts = [part / below for part in sympy.Add.make_args(above)]
     powers = (x for part in parts for x in sympy.Mul.make_args(part) if x.is_Pow)
     shared = Counter(x for x in powers if x.exp < 0)
-    for x, times in shared.most_common(1):
+    for x, times in shared.most_common(2):
         if 1 < times < len(parts):
             having = [part for part in parts if x in sympy.Mul.make_args(part)]
-            yield x, sum(part / x for part in having), term - sum(having)
+            yield x, sum(part / x for part in having), sum(parts) - sum(having)
 
 
 def _factor(polynomial: Any) -> Term:
