@@ -1,6 +1,6 @@
 """Watch one neuron's backward pass: as steps, as a picture, on a page and as a formula.
 
-It writes study_graph.png and backward.html into the current folder.
+It writes study_graph.png, sizes.png and backward.html into the current folder.
 Try w = [30.0, 20.0], and read what `why` has to say then.
 """
 
@@ -22,5 +22,6 @@ print(steps.why(w), end="\n\n")
 print(derive(loss, w), end="\n\n")
 
 draw(loss, "study_graph.png")
+steps.plot("sizes.png")
 steps.save("backward.html")
-print("Look at study_graph.png, and open backward.html in a browser.")
+print("Look at study_graph.png and sizes.png, and open backward.html in a browser.")

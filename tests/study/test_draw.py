@@ -1,4 +1,5 @@
 import itertools
+import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -14,8 +15,6 @@ from tinygrad_edu import GradientError, Tensor
 from tinygrad_edu.check.properties import programs
 from tinygrad_edu.study import draw, explain
 from tinygrad_edu.study.layout import lay_out
-from tinygrad_edu.study.record import Record
-from tinygrad_edu.study.scene import compose
 
 ODD_NAMES = ["<script>alert(1)</script>", '"it\'s" \\N &lt;', "$\\frac{$", "가중치"]
 
@@ -59,7 +58,7 @@ def test_the_tutorials_graphs_have_no_crossings(cross_entropy):
     x, t = Tensor(np.ones((35, 2))), Tensor(np.ones(35))
     p = (x @ Tensor([0.0, 0.0], True) + Tensor(0.0, True)).sigmoid()
     rows = -(t * p.log() + (1 - t) * (1 - p).log()) if cross_entropy else (t - p) ** 2 / 2
-    assert crossings([edge.curve[::3] for edge in compose(Record(rows.sum(), {})).edges]) == 0
+    assert crossings([edge.curve[::3] for edge in draw(rows.sum())._scene.edges]) == 0
 
 
 def test_the_layout_removes_a_crossing_but_not_an_unavoidable_one():
@@ -72,7 +71,7 @@ def test_the_layout_removes_a_crossing_but_not_an_unavoidable_one():
 
 @given(programs())
 def test_nothing_overlaps_and_edges_run_left_to_right(program):
-    scene = compose(Record(program.function(*program.inputs), {}))
+    scene = draw(program.function(*program.inputs))._scene
     frames = [box.frame for box in scene.boxes]
 
     def overlap(frame, left, top, width, height):
@@ -85,6 +84,13 @@ def test_nothing_overlaps_and_edges_run_left_to_right(program):
         for (x0, y0), (x1, y1) in itertools.pairwise(edge.curve[::3]):
             assert x0 < x1
             assert not any(overlap(f, x0, min(y0, y1), x1 - x0, abs(y1 - y0)) for f in frames)
+
+
+def test_a_shortened_name_never_loses_its_operator():
+    a, b = (Tensor(np.ones(20), True, name=letter * 70) for letter in "ab")
+    (title,) = [text for text in texts(draw(a / b).svg) if "/" in text]
+    assert re.fullmatch("v1 = a+…a+ / b+…b+", title)
+    assert len(title) < 60
 
 
 def test_names_stay_text_in_svg(tmp_path):
@@ -135,15 +141,16 @@ def test_refusals_leave_files_alone(tmp_path):
     with pytest.raises(GradientError, match="no graph"):
         draw(Tensor(1.0) * 2)
     y = Tensor(1.0, True)
-    for n in range(100_000):
+    for n in range(5_001):
         y = y + 1
         if n == 900:
             with pytest.raises(ValueError, match="save it as SVG"):
-                draw(y, tmp_path / "graph.png")
-        if n == 1_000:
-            with pytest.raises(ValueError, match="a picture holds 1,000"):
-                explain(y).save(tmp_path / "page.html")
-    with pytest.raises(ValueError, match="100,001 values"):
-        draw(y, tmp_path / "graph.svg")
+                draw(y, tmp_path / "graph.png", fold=False)
+    with pytest.raises(ValueError, match="a page holds 5,000"):
+        explain(y).save(tmp_path / "page.html")
+    with pytest.raises(ValueError, match="5,002 boxes"):
+        draw(y, tmp_path / "graph.svg", fold=False)
+    with pytest.raises(ValueError, match="is called 'attn'; it has none"):
+        draw(named("w"), tmp_path / "graph.svg", inside="attn")
     assert list(tmp_path.iterdir()) == [kept]
     assert kept.read_text() == "mine"

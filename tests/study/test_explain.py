@@ -59,7 +59,8 @@ def test_random_programs_agree_with_backward(program):
     loss.backward()
     for x, why in zip(program.inputs, answers, strict=True):
         np.testing.assert_array_equal(why.gradient, x.grad)
-        assert why.gradient is None or why.gradient.all() or why.reasons  # a zero has a cause
+        assert why.gradient is None or why.gradient.all() or why.reasons or why.notes
+        assert (text + str(why)).isascii()
         if why.paths and why.path_count == len(why.paths):
             np.testing.assert_allclose(sum(p.gradient for p in why.paths), x.grad, atol=1e-8)
 
@@ -72,7 +73,7 @@ def test_backward_and_an_optimizer_step_change_nothing_shown():
         return str(explain(loss)), str(explain(loss).why(model[0].weight)), draw(loss).svg
 
     before = shown()
-    assert "0.weight.grad = c1.T @ v1.grad" in before[0]
+    assert "0.weight.grad = 0.c1.T @ 0.v1.grad" in before[0]
     loss.backward()
     grad = model[0].weight.grad.copy()
     optim.SGD(model.parameters(), lr=1).step()
@@ -130,6 +131,43 @@ def test_a_pass_that_ends_in_nan_is_marked_at_the_spot(function, values, op):
     assert draw(loss).svg.count("box culprit") == 1
 
 
+def test_an_infinite_gradient_is_marked_though_backward_allows_it():
+    loss = leaf([0.0, 4.0]).sqrt().sum()
+    steps = explain(loss)
+    assert [step.op for step in steps if step.problem] == ["sqrt"]
+    assert "The gradient of w is infinite: see step 2." in str(steps)
+    assert draw(loss).svg.count("box culprit") == 1
+
+
+def test_digits_are_enough_for_the_arithmetic():
+    p = leaf(12.0).sigmoid()
+    q = 1 - p
+    assert "p = 0.99999386\n" in str(explain(q)[0])
+    assert "p = 0.99999386\n" in str(explain(q)[1])  # its rule has 1 - p too
+    assert "= 0.99999386<" in draw(q).svg
+
+
+def test_a_composite_goes_by_the_name_that_was_called():
+    w = leaf([[1.0, 2.0, 4.0]])
+    spread = w.var(axis=1)
+    assert {step.call for step in explain(spread)} == {"var(w, axis=1)"}
+    assert "mean, in var(w, axis=1) at" in str(explain(spread))
+    assert "spread = var(w, axis=1)" in draw(spread).svg
+    assert "mean" not in draw(spread).svg
+    assert "mean" in draw(spread, inside="var").svg
+
+
+def test_a_users_forward_function_is_not_run_again():
+    calls = []
+    noisy = tg.Op(
+        "noisy", lambda x: calls.append(x) or x * 2, [lambda g, out, x: 2 * g], elementwise=True
+    )
+    loss = noisy(leaf([0.0, 1.0])).square().sum()
+    steps = explain(loss)
+    assert all([str(steps), str(steps.why("w")), steps._repr_html_(), draw(loss).svg])
+    assert len(calls) == 1
+
+
 def test_an_unselected_nan_is_no_problem():
     w = leaf([-1.0, 4.0])
     kept = w.relu()
@@ -185,4 +223,8 @@ def test_the_example(tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert "h.grad = p.grad * (p * (1 - p))" in printed
     assert "dloss/dw" in printed
-    assert {path.name for path in tmp_path.iterdir()} == {"study_graph.png", "backward.html"}
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "study_graph.png",
+        "sizes.png",
+        "backward.html",
+    }

@@ -1,9 +1,18 @@
+import os
 import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tinygrad_edu import Tensor
-from tinygrad_edu.study import draw, explain
+import tinygrad_edu
+from tinygrad_edu import Tensor, nn
+from tinygrad_edu.study import explain
+
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+SCREEN, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 844}
 
 
 @pytest.fixture(scope="module")
@@ -12,18 +21,21 @@ def browser():
     if not chromium:
         pytest.skip("there is no Chromium on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS)
 
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Open page.html. It must raise no error or dialog, and fetch nothing else."""
+    """Open the page from a file. It must raise no error or dialog, and fetch nothing else."""
     page, trouble, address = browser.new_page(), [], (tmp_path / "page.html").as_uri()
     page.on("pageerror", lambda error: trouble.append(error))
     page.on("dialog", lambda dialog: (trouble.append(dialog), dialog.dismiss()))
     page.on("request", lambda request: request.url == address or trouble.append(request))
 
-    def visit():
+    def visit(steps=None, viewport=SCREEN):
+        if steps:
+            steps.save(tmp_path / "page.html")
+        page.set_viewport_size(viewport)
         page.goto(address)
         return page
 
@@ -42,10 +54,14 @@ def state(page):
     return page.inner_text("output"), lit, page.locator(".box .grad").first.text_content()
 
 
-def test_keys_and_buttons_step_forward_and_then_backward(visit, tmp_path):
-    explain(square_plus()).save(tmp_path / "page.html")
-    assert draw(square_plus()).svg in (tmp_path / "page.html").read_text("utf-8")
-    page = visit()
+def box(page, title):
+    return page.locator(".box", has=page.locator(f".title:text-is('{title}')")).last
+
+
+def test_keys_and_buttons_step_forward_and_then_backward(visit):
+    page = visit(explain(square_plus()))
+    assert "This page replays" in page.inner_text("main")
+    assert page.is_hidden("#alert")
     seen = []
     for key in ["ArrowLeft"] + ["ArrowRight"] * 6:
         page.keyboard.press(key)
@@ -60,13 +76,123 @@ def test_keys_and_buttons_step_forward_and_then_backward(visit, tmp_path):
         ("Done", [], "∇ 7"),
     ]
     page.click("#previous")
-    assert "w.grad += v1.grad * w" in page.inner_text("section:visible")
+    assert "w.grad += v1.grad * w" in page.inner_text("main")
+    assert page.inner_text(".terms").split("\n")[0] == "w.grad = 7"
+    assert page.locator(".terms button").all_text_contents() == ["1from loss", *["3from v1"] * 2]
+    assert page.inner_text("aside .lit").strip() == "return w * w + w"
+    assert page.inner_text("mark") == "w * w"
     page.click("#turn")
     assert state(page) == seen[3]
     page.keyboard.press("Home")
-    assert page.locator(".box .value:visible").count() == 1
+    assert page.locator(".box .value").all_text_contents() == ["= 3", "", ""]
     page.click("#next")
     assert state(page) == seen[1]
+    page.select_option("select", "4")
+    assert state(page) == seen[4]
+
+
+EVERY_FRAME = """() => [...Array(END + 1).keys()].filter((frame) => {
+    show(frame);
+    const view = figure.getBoundingClientRect();
+    const boxes = figure.querySelectorAll(innerWidth > 500 ? ".current, .feeding" : ".current");
+    return (frame > 0 && frame < END && !boxes.length)
+        || document.documentElement.scrollWidth > innerWidth
+        || (innerWidth > 500 && figure.scrollWidth > figure.clientWidth)
+        || [...boxes].map((box) => box.getBoundingClientRect()).some((box) =>
+            box.left < view.left || box.right > view.right
+            || box.top < view.top || box.bottom > view.bottom);
+}).slice(0, 5)"""
+
+
+@pytest.mark.parametrize(("model", "viewport"), [("gpt_loss", SCREEN), ("rnn_loss", PHONE)])
+def test_the_current_box_is_always_in_view(visit, model, viewport, request):
+    page = visit(explain(request.getfixturevalue(model)), viewport)
+    assert page.evaluate(EVERY_FRAME) == []
+    for control in page.locator("header button, #zoom button, select").filter(visible=True).all():
+        assert min(control.bounding_box()[side] for side in ("width", "height")) >= 44
+
+
+def test_a_group_opens_and_a_weight_leads_to_its_gradient(visit, gpt_loss, rnn_loss):
+    page = visit(explain(gpt_loss))
+    box(page, "blocks.0").click()
+    page.click(".box:has-text('Attention')")
+    assert page.inner_text("#trail").split("\n") == ["whole graph", "blocks.0", "blocks.0.attn"]
+    page.click("#trail >> text=whole graph")
+    assert page.text_content(".current .title") == "blocks.0"
+
+    page = visit(explain(rnn_loss))
+    width = page.locator("svg").bounding_box()["width"]
+    page.click("#in")
+    assert page.locator("svg").bounding_box()["width"] == pytest.approx(1.25 * width, abs=1)
+    box(page, "W").click()
+    assert "W has 30 uses" in page.inner_text("main")
+    page.click(".terms >> text=from v1#7")
+    assert page.text_content(".current .title").startswith("v1#7")
+    assert "0% zeros" in page.inner_text(".outcome")
+
+
+def infinite_loss():
+    layers = [x for _ in range(3) for x in (nn.Linear(4, 4, rng=0), nn.ReLU())]
+    return nn.Sequential(*layers)(np.ones((5, 4))).log().sum()
+
+
+def changed_leaf():
+    w = Tensor(2.0, True)
+    a = w * w
+    w.data = 5.0
+    return a * w
+
+
+@pytest.mark.parametrize(
+    ("loss", "headline", "phase", "cause"),
+    [
+        (infinite_loss, "loss is not finite", "Forward", "log at"),
+        (changed_leaf, "changed between its uses", "Forward", "backward() would raise"),
+        (lambda: Tensor([0.0, 4.0], True).sqrt().sum(), "is infinite", "Backward", "sent back inf"),
+    ],
+)
+def test_every_screen_leads_to_the_fault(visit, loss, headline, phase, cause):
+    page = visit(explain(loss()))
+    for key in ("Home", "ArrowRight", "End"):
+        page.keyboard.press(key)
+        assert headline in page.inner_text("#alert")
+    page.click("#fault")
+    assert page.inner_text("output").startswith(phase)
+    assert cause in page.inner_text("main .problem")
+    assert page.locator(".culprit.current, .culprit.feeding").count() == 1
+
+
+def test_only_the_lines_that_made_the_graph_are_on_the_page():
+    password = "hunter" + str(2)  # on a line of its own
+    html = explain(Tensor(1.0, True) * len(password))._repr_html_()
+    assert "len(password)" in html
+    assert "hunter" not in html
+
+
+def test_the_displays_in_a_jupyter_kernel(visit, tmp_path, monkeypatch):
+    nbformat, nbclient = map(pytest.importorskip, ["nbformat", "nbclient"])
+    for variable in ("JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(Path(tinygrad_edu.__file__).parents[1]))
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    cells = [
+        "from tinygrad_edu import Tensor\nfrom tinygrad_edu.study import derive, draw, explain\n"
+        "w = Tensor([1.0, 2.0], True)\nh = w.tanh()\nloss = (h * w).sum()",
+        *("explain(loss)", "draw(loss)", "explain(loss).plot()", "derive(loss, w)"),
+        "explain(loss).why(w)",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    with ThreadPoolExecutor() as pool:  # Playwright has an event loop running in this thread
+        pool.submit(nbclient.execute, notebook, cwd=str(tmp_path)).result()
+    shown = [cell.outputs[-1].data for cell in notebook.cells[1:]]
+    kinds = ["text/html", "image/svg+xml", "image/png", "text/latex", "text/plain"]
+    assert all(kind in data for kind, data in zip(kinds, shown, strict=True))
+    assert all(data["text/plain"].isascii() for data in shown)
+
+    (tmp_path / "page.html").write_text("<meta charset=utf-8>" + shown[0]["text/html"], "utf-8")
+    (frame,) = visit().main_frame.child_frames
+    frame.click("#next")
+    assert frame.inner_text("aside .lit") == "h = w.tanh()"
 
 
 def test_two_in_a_notebook_do_not_interfere_and_names_stay_text(visit, tmp_path):
@@ -79,4 +205,4 @@ def test_two_in_a_notebook_do_not_interfere_and_names_stay_text(visit, tmp_path)
     page.keyboard.press("ArrowRight")
     assert (state(first)[0], state(second)[0]) == ("Forward 2 of 2", "Start")
     assert first.locator(".title").first.text_content() == name
-    assert name in first.inner_text("section:visible")
+    assert name in first.inner_text("main")

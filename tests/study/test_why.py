@@ -50,8 +50,8 @@ SIGNS = np.array([1.0, -1.0])
         (lambda w: w.sum(1) @ [0, 1], np.ones((2, 3)), "in 3 of its 6", "Zero or small factor"),
         (lambda w: ([[1, 1e-6], [2, 1e-6]] @ w).sum(), [1, 1], "in 1 of its 2", "small factor"),
         (lambda w: w.exp().sum(), [-20, 1], "in 1 of its 2", "Zero or small slope"),
-        (lambda w: w.mean(), np.ones(5000), "tiny:", "Spread thin"),
-        (sigmoids, 1, "tiny:", "sigmoid multiplies it by about 0.22 (12 times)"),
+        (sigmoids, 1, "tiny:", "vanishes little by little, by about 0.22 at each of 12 steps"),
+        (lambda w: w.log(), 1e-9, "huge:", "Large factor or slope: loss = log(w)"),
         (lambda w: w.sqrt().sum(), [0, 1], "not finite", "sent back inf"),
     ],
 )
@@ -80,6 +80,129 @@ def test_what_is_tiny_by_chance_is_not_blamed_on_weight_decay():
     assert ask(lambda w: w @ data[0] + w @ w, data[1]).reasons == []
 
 
+def test_a_mean_over_many_elements_is_no_fault():
+    why = ask(lambda w: w.mean(), np.ones(5000))
+    assert why.reasons == []
+    assert "Spread thin" in why.notes[0]
+
+
+def test_an_exploding_gradient():
+    h = h0 = Tensor([1.0, 2.0], True)
+    for _ in range(50):
+        h = h @ (2 * np.eye(2))
+    why = explain(h.sum()).why(h0)
+    assert "is huge" in why.summary
+    (reason,) = why.reasons
+    assert reason.startswith("It explodes, by about 2 at each of 50 steps.")
+
+
+def test_a_use_that_sends_nothing_is_not_the_account_of_a_few_zeros():
+    W, h = Tensor([[0.5, 0.1], [0.2, 0.3]], True), np.zeros(2)
+    for x in np.eye(2):
+        h = tg.tanh(h @ W + x)
+    why = explain(h.sum()).why(W)
+    (account,) = why.reasons + why.notes
+    assert (why.gradient == 0).sum() == 2
+    assert "at 2 of its 4 elements" in account
+
+
+def test_a_forgotten_zero_grad():
+    w = Tensor(1.0, True)
+    (w * 1.55).backward()
+    loss = w * 4e-174
+    loss.backward()
+    steps = explain(loss)
+    for text in map(str, [steps, steps.why(w), steps.why()]):
+        assert "w.grad holds 1.55" in " ".join(text.split())
+        assert "earlier passes too" in " ".join(text.split())
+    w.grad = None
+    loss.backward()
+    assert "earlier" not in str(explain(loss).why(w))
+
+
+@pytest.mark.parametrize("spread", [lambda h: (h.var(0) + 1e-5).sqrt(), lambda h: h.std(0)])
+def test_a_bias_before_batch_normalisation(spread):
+    rng = np.random.default_rng(0)
+    W, b = Tensor(rng.normal(size=(3, 8)), True), Tensor(rng.normal(size=8), True)
+    h = rng.normal(size=(16, 3)) @ W + b
+    out = ((h - h.mean(0)) / spread(h)).relu() @ rng.normal(size=(8, 4))
+    steps = explain(nn.cross_entropy(out, rng.integers(0, 4, 16)))
+    (reason,) = steps.why(b).reasons
+    assert reason.startswith("Terms cancel: b was broadcast")
+    assert steps.why(W).reasons == []
+
+
+def test_the_cause_that_explains_most_comes_first():
+    for small, large in [("sigmoid", "factor"), ("factor", "sigmoid")]:
+        at, factor = (7, 1e-12) if small == "sigmoid" else (28, 1e-4)
+        reasons = ask(lambda w, factor=factor: w.sigmoid() * factor, at).reasons
+        assert [large in reasons[0].split(":")[0], small in reasons[1].split(":")[0]] == [True] * 2
+
+
+def mlp(activation, width=16, depth=3, rows=32, gain=1, seed=0, shift=0):
+    rng = np.random.default_rng(seed)
+    layers = [nn.Linear(n, width, rng=rng) for n in [4] + [width] * (depth - 1)]
+    for layer in layers:
+        layer.weight.data *= gain
+    layers[0].bias.data += shift
+    pairs = [x for layer in layers for x in (layer, activation())]
+    model = nn.Sequential(*pairs, nn.Linear(width, 3, rng=rng))
+    return nn.cross_entropy(model(rng.normal(size=(rows, 4))), rng.integers(0, 3, rows))
+
+
+def rnn(gain, activation=tg.tanh):
+    rng = np.random.default_rng(0)
+    W, U, h = (
+        Tensor(rng.normal(size=(3, 16)) / 2, True),
+        Tensor(gain * np.eye(16), True),
+        np.zeros((4, 16)),
+    )
+    for x in rng.normal(size=(30, 4, 3)):
+        h = activation(x @ W + h @ U)
+    return h.mean()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "options", [{}, {"rows": 1}, {"width": 4, "depth": 1, "rows": 4}, {"width": 64, "depth": 5}]
+)
+def test_a_fresh_relu_network_is_healthy(options, seed):
+    steps = explain(mlp(nn.ReLU, seed=seed, **options))
+    assert str(steps.why()) == "Nothing is wrong with the gradient of any leaf."
+    first = steps.why("0.weight")
+    assert first.summary.endswith("Nothing is wrong with it.")
+    assert not any(word in str(first) for word in ("Dead", "Try"))
+
+
+@pytest.mark.parametrize(
+    "loss", [lambda: mlp(nn.Tanh), lambda: mlp(nn.Sigmoid, depth=2), lambda: rnn(0.9)]
+)
+def test_other_healthy_networks(loss):
+    assert explain(loss()).why().reasons == []
+
+
+@pytest.mark.parametrize(
+    ("loss", "cause"),
+    [
+        (lambda: mlp(nn.ReLU, shift=-9), "Dead ReLU: 1.out"),
+        (lambda: mlp(nn.ReLU, shift=np.arange(16) % 2 * -9), "Dead ReLU: 1.out"),
+        (lambda: mlp(nn.Tanh, gain=30, depth=2), "Saturated tanh"),
+        (lambda: mlp(nn.Sigmoid, depth=8), "It vanishes little by little"),
+        (lambda: mlp(nn.ReLU, gain=10, depth=8), "It explodes"),
+        (lambda: mlp(nn.Tanh, gain=0), "Zero or small factor"),
+        (lambda: rnn(1.5, tg.relu), "It explodes, by about 1.5"),
+    ],
+)
+def test_broken_networks(loss, cause):
+    why = explain(loss()).why()
+    assert why.summary.startswith("Something is wrong")
+    assert why.reasons[0].startswith(cause)
+
+
+def test_a_loop_that_learns_from_its_last_steps_alone_gets_a_note():
+    assert "learns nothing from those steps" in explain(rnn(0.3)).why().notes[0]
+
+
 def test_zeros_in_the_given_gradient():
     w = Tensor([1.0, 2.0], True)
     assert "given to explain" in explain(w * 2, [0, 1]).why(w).reasons[0]
@@ -87,13 +210,16 @@ def test_zeros_in_the_given_gradient():
 
 def test_saturation_that_cross_entropy_undoes_is_not_blamed():
     why = ask(lambda w: nn.binary_cross_entropy(w.sigmoid(), [1.0]), [-20])
-    assert (why.summary, why.reasons) == ("The gradient of w is [-1].", [])
+    assert (why.summary, why.reasons) == (
+        "The gradient of w is [-1]. Nothing is wrong with it.",
+        [],
+    )
 
 
 def test_the_largest_paths_come_first():
     why = ask(lambda w: sum(w * k for k in (1, -7, 3, 2, 9, 4)), 1)
     assert (why.path_count, [path.gradient for path in why.paths]) == (6, [9, -7, 4, 3])
-    assert why.paths[0].names == ("loss", "v10", "v9", "w")
+    assert why.paths[0].names == ("loss", "v2#4", "v1#4", "w")
 
 
 def test_paths_drop_what_was_not_selected():

@@ -1,150 +1,265 @@
-"""Find where a gradient was lost on its way to a tensor, and say how."""
+"""Find where a gradient was lost or blown up on its way to a tensor, and say how.
+
+Each search starts at the tensor with all of the trouble to explain, and walks towards the loss. An
+op takes the share that it accounts for, and hands the rest on.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.engine import unbroadcast
 from ..core.graph import Flow, apply_rule
-from ..ops import elementwise, products, reductions, structure
-from . import formulas
-from .paths import size
+from ..ops import elementwise, products
+from . import activations, formulas
+from .paths import gain, peak, size
 from .record import Record, Value
 from .steps import site_of
 from .text import count, number, numbers, printable, term
 
 TINY = 1e-3  # of the seed, for a whole gradient; of the largest element, for one element
 LOST = 0.01  # an op or a sum that passes on less than this share has lost the gradient
-SATURATING = (elementwise.sigmoid, elementwise.tanh, elementwise.softplus, reductions.softmax)
-MULTIPLYING = (elementwise.multiply, products.matmul)
-SELECTING = (
-    *(elementwise.where, elementwise.clip, elementwise.maximum, elementwise.minimum),
-    *(reductions.max, reductions.min, structure.gather, structure.concatenate),
-)
+NEGLIGIBLE = 1e-3  # a share of the trouble that is not worth following
 
 
-def causes(record: Record, flows: list[Flow], faint: Any) -> Iterator[str]:
-    """What weakened the gradient along `flows`. `faint` marks its zero or tiny elements.
+class Cause(NamedTuple):
+    """One finding about a gradient."""
 
-    If they all are, look for a link that loses nearly all that it is given. If only some are, look
-    for one that loses the matching elements.
-    """
-    whole = faint.all()
-    for flow in flows:
-        if not size(flow.upstream):
-            continue  # it was lost before it came here
-        if whole and _lost(size(flow.local), size(flow.upstream)):
-            yield _in_the_rule(record, flow)
-        elif not whole and _lines_up(flow, faint):
-            yield _blocked(record, flow)
-        elif whole and _lost(size(flow.contribution), size(flow.local)):
-            yield (
-                f"Terms cancel: {term(record.receiver(flow).name)} was broadcast in "
-                f"{_op(record, flow)}, and the gradients of its copies, {numbers(flow.local)}, "
-                f"add up to {numbers(flow.contribution)}."
+    share: float  # of the trouble, that it explains
+    place: Hashable  # the same for the same cause on each pass of a loop
+    text: str
+    is_fault: bool  # if not, healthy networks have it too
+
+
+def losses(record: Record, target: Value) -> Iterator[Cause]:
+    """For a gradient that is tiny throughout: the links that lose nearly all they are given."""
+
+    def explained(after: Any, before: float) -> float:
+        """Of the powers of ten by which `after` falls short of the seed, this link's share."""
+        if not size(after) < LOST * before:
+            return 0
+        if not size(after):
+            return 1
+        lost, short = before / size(after), peak(record.result.grad) / peak(after)
+        return math.log(lost) / math.log(max(lost, short))
+
+    shares = defaultdict(float, {target: 1.0})
+    for value in record.values.values():
+        if (share := shares.pop(value, 0)) < NEGLIGIBLE or not value.received:
+            continue
+        gross = sum(size(flow.contribution) for flow in value.received)
+        if part := share * explained(value.grad, gross):
+            yield Cause(part, value, _in_the_sum(record, value), size(value.grad) < TINY * gross)
+        for flow in value.received:
+            left, place = (share - part) / len(value.received), _place(record, flow)
+            given, local = size(flow.upstream), size(flow.local)
+            if summed := left * explained(flow.contribution, local):
+                is_fault = size(flow.contribution) < TINY * local
+                yield Cause(summed, place, _in_the_broadcast(record, flow), is_fault)
+            if ruled := (left - summed) * explained(flow.local, given):
+                is_fault = local < TINY * given or _is_saturated(flow.node)
+                yield Cause(ruled, place, _in_the_rule(record, flow), is_fault)
+            shares[record[flow.node]] += left - summed - ruled
+
+
+def holes(record: Record, target: Value) -> Iterator[Cause]:
+    """For a gradient of which only some elements are faint: the ops that hold just those back."""
+    pending = {target: (1.0, faint(target.grad))}
+    for value in record.values.values():
+        share, wanted = pending.pop(value, (0, None))
+        if share < NEGLIGIBLE or not wanted.any():
+            continue
+        each = share / wanted.sum()
+        if value is record.result:
+            yield Cause(share, value, "The gradient given to explain has zeros of its own.", False)
+            break
+        # A use that sends nothing at all does not tell why these elements are faint and not others.
+        flows = [flow for flow in value.received if size(flow.contribution)] or value.received
+        cancelled = wanted & (abs(value.grad) < LOST * sum(abs(f.contribution) for f in flows))
+        if cancelled.any():
+            yield Cause(each * cancelled.sum(), value, _in_the_sum(record, value), False)
+        wanted, each = wanted & ~cancelled, each / len(flows)
+        for flow in flows:
+            own, place = wanted & _flat(flow), _place(record, flow)
+            inherited = (
+                wanted & ~own & (_response(flow, ~faint(flow.upstream)) <= TINY * _response(flow))
             )
-    for value in dict.fromkeys(map(record.receiver, flows)):
-        if len(value.received) > 1 and _cancels(value, faint):
-            yield _in_the_sum(record, value)
+            if own.any():
+                text, is_fault = _blocked(record, flow, own)
+                yield Cause(each * own.sum(), place, text, is_fault)
+            if (by_chance := wanted & ~own & ~inherited & (flow.contribution == 0)).any():
+                text = _by_its_rule("Terms cancel", record, flow)
+                yield Cause(each * by_chance.sum(), place, text, False)
+            if inherited.any():
+                so_far, marked = pending.get(record[flow.node], (0, False))
+                marked = marked | (_fed(flow, inherited) & faint(flow.upstream))
+                pending[record[flow.node]] = so_far + each * inherited.sum(), marked
 
 
-def _lost(after: Any, before: Any) -> Any:
-    return after < LOST * before
+def stuck_layers(record: Record, flows: list[Flow]) -> Iterator[Cause]:
+    """The hidden layers that are mostly dead or saturated, even if some gradient gets through."""
+    hidden: set[Value] = set()  # a sure prediction is saturated too, but no matrix follows it
+    for flow in flows:
+        if record[flow.node] in hidden or flow.node.op is products.matmul:
+            hidden.add(record.receiver(flow))
+        if activations.is_dying(flow.node):
+            share = activations.dead(flow.node).mean()
+        elif record[flow.node] in hidden and _is_saturated(flow.node):
+            share = activations.saturated(flow.node).mean()
+        else:
+            continue
+        yield Cause(share, _place(record, flow), _blocked(record, flow)[0], True)
 
 
-def _op(record: Record, flow: Flow) -> str:
-    definition = formulas.definition(record, flow.node)
-    return f"{term(record[flow.node].name)} = {definition} at {site_of(flow.node)}"
+def drift(record: Record, path: list[Flow], grows: bool) -> Cause | None:
+    """How the gradient explodes, or vanishes little by little, along its largest path."""
+    sign = 1 if grows else -1
+    powers = [sign * gain(record.receiver(flow).grad, flow.upstream) for flow in path]  # of ten
+    kinds: dict[Hashable, list[int]] = defaultdict(list)
+    for n, flow in enumerate(path):
+        op: Any = flow.node.op
+        kinds[op if op.saturates else (op, site_of(flow.node))].append(n)
+    ranked = sorted(kinds.values(), key=lambda places: -sum(powers[n] for n in places))
+    if not ranked or (total := sum(powers)) <= 0:
+        return None
+    worst, repeats = ranked[0], len(ranked[0]) > 2
+    if not repeats and max(powers) > max(total / 2, -math.log10(LOST)):  # one op does it
+        flow = path[powers.index(max(powers))]
+        text = _by_its_rule("Large factor or slope", record, flow)
+        return Cause(0.5, _place(record, flow), text, True) if grows and total > 3 else None
+    # Any deep network drifts by a few powers of ten. The trouble is a factor that compounds.
+    rate = sum(powers[worst[0] : worst[-1]]) / (len(worst) - 1) if repeats else 0
+    if rate * len(worst) <= 3 and total <= (3 if grows else 6):
+        return None
+    parts = [
+        f"{printable(node.op.name)} at {site_of(node)} multiplies it by about "
+        f"{number(10 ** (sign * np.mean([powers[n] for n in places])), 2)} "
+        f"({count(len(places), 'time')})"
+        for places in ranked[:3]
+        if sum(powers[n] for n in places) > total / 10
+        for node in [record[path[places[0]].node].source]
+    ]
+    head = "It explodes" if grows else "It vanishes little by little"
+    if rate > 0:
+        head += f", by about {number(10 ** (sign * rate), 2)} at each of {len(worst):,} steps"
+    cure = (
+        "Scale the starting weights down, or clip the gradient."
+        if grows
+        else ("Use larger starting weights, ReLU, normalisation or skip connections.")
+    )
+    along = f" Along the largest path, {', and '.join(parts)}." if parts else ""
+    return Cause(1, sign, f"{head}.{along} {cure}", True)
 
 
-def _response(flow: Flow) -> Any:
+def faint(gradient: Any) -> Any:
+    """The elements that are zero, or tiny beside the largest."""
+    return np.abs(np.asarray(gradient, np.float64)) <= TINY * peak(gradient)
+
+
+def _place(record: Record, flow: Flow) -> Hashable:
+    op = record.ops[record[flow.node].place]
+    return op.path, op.signature, flow.position
+
+
+def _is_saturated(node: Any) -> bool:
+    return bool(node.op.saturates and node.out.size and activations.saturated(node).mean() > 0.5)
+
+
+def _response(flow: Flow, where: Any = True) -> Any:
     """What the op itself does: its answer to a gradient near 1, with no pattern to cancel."""
-    out = flow.node.out
-    probe = np.ones(out.shape)
-    if not (flow.node.op and flow.node.op.elementwise):
-        probe += np.sin(np.arange(out.size)).reshape(out.shape) / 2
-    return abs(apply_rule(flow.node, flow.position, probe))
+    node: Any = flow.node
+    probe = np.ones(node.out.shape)
+    if node.op is products.matmul:  # with magnitudes, so that nothing cancels by chance
+        rule: Any = node.op.rule(flow.position)
+        local = rule(probe * where, node.out, *map(abs, node.operands))
+    else:
+        if not node.op.elementwise:
+            probe += np.sin(np.arange(probe.size)).reshape(probe.shape) / 2
+        local = apply_rule(node, flow.position, probe * where)
+    return unbroadcast(abs(local), flow.contribution.shape, node)
 
 
 def _flat(flow: Flow) -> Any:
     """The elements of the input to which the op passes nothing, or next to nothing."""
-    node = flow.node
-    if node.op is reductions.softmax:  # one class has all the probability
-        peak = node.out.max(node.params["axis"], keepdims=True)
-        return np.broadcast_to(peak > 1 - LOST, node.out.shape)
-    if node.op is products.matmul:  # with magnitudes, so that nothing cancels by chance
-        rule: Any = products.matmul.vjps
-        response = rule[flow.position](np.ones(node.out.shape), node.out, *map(abs, node.operands))
-    else:
-        response = _response(flow)
-    response = unbroadcast(response, flow.contribution.shape, node)
-    if node.op in SATURATING:
-        return response < LOST
-    if node.op is products.matmul or (node.op and node.op.elementwise):
+    node: Any = flow.node
+    if node.op.saturates and node.out.shape == flow.contribution.shape:
+        return activations.saturated(node)
+    response = np.asarray(_response(flow))
+    if node.op is products.matmul or node.op.elementwise:
         return response <= TINY * response.max(initial=0, where=np.isfinite(response))
     return response == 0
 
 
-def _units(flat: Any) -> Any:
-    """Half of a healthy ReLU layer is off for any one row. A dead unit is off for every row."""
-    return flat.all(axis=tuple(range(flat.ndim - 1)))
+def _fed(flow: Flow, marked: Any) -> Any:
+    """The elements of the op's result that the marked elements of an input go into."""
+    node: Any = flow.node
+    if node.op.elementwise:
+        return np.broadcast_to(marked, node.out.shape)
+    if not (node.op.moves or node.op is products.matmul):
+        return True
+    inputs = list(node.operands)
+    inputs[flow.position] = np.where(marked, np.nan, 0)
+    return np.isnan(node.op.forward(*inputs, **node.params))
 
 
-def _lines_up(flow: Flow, faint: Any) -> bool:
-    """Whether the elements that this op holds back are among those that are faint in the end."""
-    flat = _flat(flow)
-    if flat.shape == faint.shape and 2 * (flat & faint).sum() > min(flat.sum(), faint.sum()):
-        return True  # in a large array, a few would coincide by chance
-    if flow.node.op is not elementwise.relu and flow.node.op not in SATURATING:
-        return False
-    units = _units(flat)  # each has a column of the weights, or a row if they are transposed
-    return any(
-        units.shape == columns.shape and (units & columns).any()
-        for columns in (_units(faint), _units(faint.T))
-    )
+def _op(record: Record, flow: Flow) -> str:
+    result = record[flow.node]
+    text = f"{term(result.name)} = {formulas.definition(record, flow.node)}"
+    if composite := record.composite(result):
+        text += f", in {formulas.call(record, composite)}"
+    return f"{text} at {site_of(flow.node)}"
 
 
 def _in_the_rule(record: Record, flow: Flow) -> str:
     """The op lost the gradient: because of its inputs, or because of how the gradient fell."""
     node: Any = flow.node
     passed, usual = size(flow.local) / size(flow.upstream), size(_response(flow)) / node.out.size
-    if not node.op.elementwise and node.op not in SELECTING and _lost(passed, usual):
+    if not (node.op.elementwise or node.op.selects or node.op.moves) and passed < LOST * usual:
         return _by_its_rule("Terms cancel", record, flow)
-    return _blocked(record, flow)
+    return _blocked(record, flow)[0]
 
 
-def _blocked(record: Record, flow: Flow) -> str:
-    node, flat, op = flow.node, _flat(flow), _op(record, flow)
-    name = term(record.receiver(flow).name)
+def _blocked(record: Record, flow: Flow, only: Any = None) -> tuple[str, bool]:
+    """How the op holds the gradient back, at `only` these elements, and whether that is a fault."""
+    node: Any = flow.node
+    flat, op, name = _flat(flow), _op(record, flow), term(record.receiver(flow).name)
     given = f"{name} = {numbers(node.operands[flow.position])}"
+    if only is not None and not (node.op is elementwise.relu or node.op.saturates):
+        flat = only
     share = f"{flat.sum():,} of its {count(flat.size, 'element')}"
-    if flat.ndim > 1 and (units := _units(flat)).any():
-        share += f" (in every row, at {units.sum():,} of its {count(units.size, 'column')})"
+    if flat.ndim > 1 and (units := activations.by_unit(flat).all(axis=0)).any():
+        noun = "channel" if flat.ndim == 4 else "column"
+        share += f" (in every row, at {units.sum():,} of its {count(units.size, noun)})"
 
     if node.op is elementwise.relu:
+        text = f"{op} passes nothing back where {name} is not above 0, which is at {share}"
+        if only is not None and not (record.is_formula or activations.is_dying(node)):
+            return f"ReLU off: {text}. That much is usual.", False
         return (
-            f"Dead ReLU: {op} passes nothing back where {name} is not above 0, which is at "
-            f"{share}: {given}. Try a lower learning rate or other starting weights."
+            f"Dead ReLU: {text}: {given}. Try a lower learning rate or other starting weights.",
+            True,
         )
-    if node.op and node.op in SATURATING and flat.any():
-        return (
-            f"Saturated {node.op.name}: {op} is nearly flat at {share}: {given}. Scale the inputs "
-            "or the starting weights down."
-        )
-    if node.op in SELECTING:
-        return f"Not selected: {op} passes nothing back to {name} at {share}."
-    if node.op in MULTIPLYING:
-        other, factor = node.inputs[1 - flow.position], numbers(node.operands[1 - flow.position])
-        if id(other) in record.values:
-            factor = f"{term(record[other].name)} = {factor}"
-        if getattr(other, "op", None) is elementwise.relu:
-            factor += ", which is 0 where its ReLU is dead"
-        where = f" That leaves {name} next to nothing at {share}." * bool(flat.any())
-        return f"Zero or small factor: {op} multiplies the gradient by {factor}.{where}"
-    return _by_its_rule("Zero or small slope", record, flow)
+    if node.op.saturates and flat.any():
+        text = f"Saturated {node.op.name}: {op} is nearly flat at {share}: {given}."
+        is_fault = only is None or _is_saturated(node)
+        return text + " Scale the inputs or the starting weights down." * is_fault, is_fault
+    if node.op.selects or node.op.moves:
+        return f"Not selected: {op} passes nothing back to {name} at {share}.", False
+    if node.op not in (elementwise.multiply, products.matmul):
+        return _by_its_rule("Zero or small slope", record, flow), False
+    other, factor = node.inputs[1 - flow.position], numbers(node.operands[1 - flow.position])
+    if id(other) in record.values:
+        factor = f"{term(record[other].name)} = {factor}"
+    # Zeros in data or in a mask are usual. A feature on a far smaller scale than the rest is not.
+    is_fault = (flat & (flow.contribution != 0)).mean() > 0.1 and getattr(other, "op", None) is None
+    if getattr(other, "op", None) is elementwise.relu:
+        is_fault = activations.is_dying(other)
+        factor += f", which is 0 where its ReLU is {'dead' if is_fault else 'off'}"
+    where = f" That leaves {name} next to nothing at {share}." * bool(flat.any())
+    return f"Zero or small factor: {op} multiplies the gradient by {factor}.{where}", is_fault
 
 
 def _by_its_rule(cause: str, record: Record, flow: Flow) -> str:
@@ -155,14 +270,13 @@ def _by_its_rule(cause: str, record: Record, flow: Flow) -> str:
     )
 
 
-def _cancels(value: Value, faint: Any) -> bool:
-    gross = sum(abs(flow.contribution) for flow in value.received)
-    if faint.all():
-        return bool(_lost(size(value.grad), size(gross)))
-    if value.grad.shape != faint.shape:
-        return False
-    cancelled = _lost(abs(value.grad), gross) & faint  # about one in a hundred does by chance
-    return bool(cancelled.mean() > 0.1 or (cancelled & (value.grad == 0)).any())
+def _in_the_broadcast(record: Record, flow: Flow) -> str:
+    return (
+        f"Terms cancel: {term(record.receiver(flow).name)} was broadcast in {_op(record, flow)}, "
+        f"and the gradients of its copies, {numbers(flow.local)}, add up to "
+        f"{numbers(flow.contribution)}. So moving all the copies together does not change "
+        f"{term(record.result.name)}, as at a minimum, or where a later op subtracts their mean."
+    )
 
 
 def _in_the_sum(record: Record, value: Value) -> str:
@@ -171,32 +285,3 @@ def _in_the_sum(record: Record, value: Value) -> str:
     parts += [f"{len(largest) - 3:,} more"] * (len(largest) > 3)
     total = numbers(value.grad)
     return f"Paths cancel: {term(value.name)} gets {' and '.join(parts)}, which add up to {total}."
-
-
-def first_zeros(record: Record, path: list[Flow]) -> str:
-    """Where zeros changed places, as in a reshape: go back to the op that made them."""
-    for flow in reversed(path):
-        if _flat(flow).any():
-            return _blocked(record, flow)
-        if np.all(flow.upstream):
-            return _by_its_rule("Terms cancel", record, flow)
-    return "The gradient that was given to explain has zeros of its own."
-
-
-def fading(path: list[Flow], gradient: Any) -> str:
-    """Where no one op is to blame: the kinds of op that shrink the gradient most along a path."""
-    powers: dict[Any, list[float]] = defaultdict(list)  # of ten, since the product may underflow
-    for flow in path:
-        if (before := size(flow.upstream)) and (after := size(flow.contribution)):
-            powers[flow.node.op].append(math.log10(after) - math.log10(before))
-    worst = [op for op in sorted(powers, key=lambda op: sum(powers[op])) if sum(powers[op]) < -0.3]
-    if parts := [
-        f"{printable(op.name)} multiplies it by about {number(10 ** np.mean(powers[op]), 2)} "
-        f"({count(len(powers[op]), 'time')})"
-        for op in worst[:3]
-    ]:
-        return f"It vanishes little by little. Along the largest path, {', and '.join(parts)}."
-    return (
-        f"Spread thin: no op loses it, but it is shared among {count(gradient.size, 'element')}, "
-        f"as by a mean. Their magnitudes add up to {number(size(gradient))}."
-    )

@@ -3,22 +3,27 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, overload
+
+from numpy.typing import ArrayLike
 
 from ..core.tensor import Tensor
 from . import page
 from .names import callers_variables
-from .record import Record
-from .scene import MOST_BOXES
-from .steps import Step, is_the_spot, make_step
+from .record import Record, earlier_passes
+from .steps import Step, make_step
 from .text import count, numbers, term, wrap
-from .why import USUAL_CAUSES, Why, why
+from .why import USUAL_CAUSES, Why, why, why_overall
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MOST_PRINTED = 200  # steps; of a longer pass, printing shows both ends
 AT_EACH_END = 10
+MOST_IN_A_NOTEBOOK = 1_000  # steps; a longer pass would swell the notebook, so it shows as text
 
 
-def explain(loss: Tensor, gradient: Any = None) -> "Explanation":
+def explain(loss: Tensor, gradient: ArrayLike | Tensor | None = None) -> "Explanation":
     """Watch the backward pass from `loss`. No `.grad` changes. `gradient` is as for backward().
 
     >>> x = Tensor(3.0, requires_grad=True, name="x")
@@ -32,11 +37,11 @@ def explain(loss: Tensor, gradient: Any = None) -> "Explanation":
 
 
 class Explanation(Sequence[Step]):
-    """The steps of one backward pass. Print it, loop over it, ask it `why`, or `save` it."""
+    """The steps of one backward pass. Print it, loop over it, ask `why`, `plot` or `save` it."""
 
     def __init__(self, record: Record) -> None:
         self._record = record
-        self._results = [record[node] for node in reversed(record.order) if node.op]
+        self._results = record.results[::-1]
 
     def __len__(self) -> int:
         return len(self._results)
@@ -50,20 +55,29 @@ class Explanation(Sequence[Step]):
             return [self[n] for n in range(len(self))[index]]
         return make_step(self._record, self._results[index], index % len(self) + 1)
 
-    def why(self, tensor: Tensor | str) -> Why:
-        """The largest paths to a tensor's gradient, and why it is zero, tiny or missing."""
-        return why(self._record, tensor)
+    def why(self, tensor: Tensor | str | None = None) -> Why:
+        """What is wrong with a tensor's gradient, if anything, and the paths that it comes by.
+
+        Without a tensor, what is wrong with the gradient of any leaf.
+        """
+        return why_overall(self._record) if tensor is None else why(self._record, tensor)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """Plot the size of values and gradients, by layer and by time step. Save it to `path`."""
+        from .plot import plot  # matplotlib is slow to load
+
+        return plot(self._record, path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained page that steps forward and then backward through the graph."""
         if Path(path).suffix.lower() not in (".html", ".htm"):
             raise ValueError(f"the page is HTML, so its name must end in .html, not {str(path)!r}")
-        Path(path).write_text(page.document(self._record, self), encoding="utf-8")
+        Path(path).write_text(page.document(self._record), encoding="utf-8")
 
     def _repr_html_(self) -> str | None:
-        if not self._results or len(self._record.values) > MOST_BOXES:
+        if not 0 < len(self) <= MOST_IN_A_NOTEBOOK:
             return None  # Jupyter then shows the text
-        return page.embedded(self._record, self)
+        return page.embedded(self._record)
 
     def __repr__(self) -> str:
         record, name = self._record, term(self._record.result.name)
@@ -76,12 +90,12 @@ class Explanation(Sequence[Step]):
         shown = set(range(len(self)))
         if len(self) > MOST_PRINTED:
             shown = {*range(AT_EACH_END), *range(len(self) - AT_EACH_END, len(self))}
-        if record.culprit and self._results:
-            spot = next(n for n, value in enumerate(self._results) if is_the_spot(record, value))
-            head += f" backward() would raise an error: see step {spot + 1}."
-            shown.add(spot)
-
         parts, following = [wrap(head)], 0
+        for problem in record.problems[:1]:
+            spot = len(self) - 1 - problem.at.place
+            refusal = ", so backward() would raise an error" * problem.is_refused
+            parts[0] += "\n" + wrap(f"{problem.headline}{refusal}: see step {spot + 1}.")
+            shown.add(spot)
         for n in sorted(shown):
             if n > following:
                 parts.append(f"({count(n - following, 'step')}: index [{following}:{n}] for them)")
@@ -90,14 +104,15 @@ class Explanation(Sequence[Step]):
         return "\n\n".join([*parts, self._gradients()])
 
     def _gradients(self) -> str:
-        leaves = [value for value in self._record.values.values() if value.kind == "leaf"]
+        leaves = self._record.leaves
         lines = []
         for leaf in leaves[:MOST_PRINTED]:
             lines.append(f"{term(leaf.name)}.grad = {numbers(leaf.grad)}")
-            if leaf.varies:
+            if leaf.changed_at is not None:
                 lines[-1] += (
                     ". It was changed between its uses, so backward() would raise an error."
                 )
         if len(leaves) > MOST_PRINTED:
             lines.append(f"and {len(leaves) - MOST_PRINTED:,} more")
+        lines += list(filter(None, map(earlier_passes, leaves)))[:1]
         return "\n".join(["Gradients of the leaves:", *(wrap(line, "  ") for line in lines)])

@@ -1,6 +1,7 @@
 """An op and its rules as formulas, found by running the real rules on symbols."""
 
 import enum
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,14 @@ from ..core.graph import Flow
 from ..core.origin import describe_site
 from ..ops import structure
 from ..symbolic import Expr, Printer, Symbol, constant, ordered, variable
-from .record import Record
+from .groups import Group
+from .places import relative, stem_of
+from .record import Record, Value
 from .text import number, printable, term
 
 MOST_TERMS = 80  # a rule with a loop can unroll into a formula that nobody could read
+MOST_LISTED = 8
+Naming = Callable[[Value], str]
 
 
 class ForReading(Printer):
@@ -43,39 +48,85 @@ class ForReading(Printer):
         return super()._method(expr)
 
 
-def _inputs(record: Record, node: Any) -> tuple[Expr, ...]:
-    return tuple(
-        variable(term(record[x].name), operand) if id(x) in record.values else constant(operand)
+def full_name(value: Value) -> str:
+    return value.name
+
+
+def forward(record: Record, node: Any, name: Naming = full_name) -> Expr:
+    """The op, applied to its named inputs."""
+    inputs = tuple(
+        variable(term(name(record[x])), operand) if id(x) in record.values else constant(operand)
         for x, operand in zip(node.inputs, node.operands, strict=True)
     )
+    return Expr(node.out, node.op, inputs, node.params)
 
 
-def definition(record: Record, node: Any) -> str:
+def definition(record: Record, node: Any, name: Naming = full_name) -> str:
     """What the forward pass computed, such as `x @ w`."""
-    return printable(ForReading().code(Expr(node.out, node.op, _inputs(record, node), node.params)))
+    return printable(ForReading().code(forward(record, node, name)))
 
 
-def rule(record: Record, flow: Flow) -> str:
-    """What the backward pass computed along one edge, such as `x.T @ h.grad`."""
+def call(record: Record, composite: Group, name: Naming = full_name) -> str:
+    """A composite function under the name that the user called, such as `var(x)`."""
+
+    def written(x: Any) -> str:
+        if id(x) in record.values:
+            return term(name(record[x]))
+        if type(x) in (list, tuple) and len(x) <= MOST_LISTED:
+            items = ", ".join(map(written, x))
+            return f"[{items}]" if type(x) is list else f"({items}{',' * (len(x) == 1)})"
+        is_plain = x is None or isinstance(x, int | float | str | np.generic)
+        return ForReading().literal(x) if is_plain else getattr(x, "label", None) or "..."
+
+    assert composite.call and composite.call.arguments
+    _, args, kwargs = composite.call.arguments
+    arguments = [*map(written, args), *(f"{key}={written(x)}" for key, x in kwargs.items())]
+    return printable(f"{composite.title}({', '.join(arguments)})")
+
+
+def local_names(record: Record, result: Value) -> Naming:
+    """Names without the module and the pass that an op is in, unless two would then be the same."""
+    path, turn = record.ops[result.place].path, result.name.removeprefix(stem_of(result.name))
+
+    def local(value: Value) -> str:
+        return relative(value.name, path).removesuffix(turn)
+
+    values = [result, *record.inputs(result)]
+    return local if len(set(map(local, values))) == len(values) else full_name
+
+
+def _arguments(record: Record, flow: Flow, name: Naming) -> tuple[Expr, ...]:
+    result = term(name(record[flow.node]))
+    given = variable(f"{result}.grad", flow.upstream), variable(result, flow.node.out)
+    return *given, *forward(record, flow.node, name).inputs
+
+
+def backward(record: Record, flow: Flow, name: Naming = full_name) -> Expr | None:
+    """The rule along one edge, with the sum that undoes broadcasting. None if it has no formula."""
     node: Any = flow.node
-    name, printer = term(record[node].name), ForReading()
-    exprs = (
-        variable(f"{name}.grad", flow.upstream),
-        variable(name, node.out),
-        *_inputs(record, node),
-    )
-    vjp = node.op.rule(flow.position)
+    given = (x.value if x.is_constant else Symbol(x) for x in _arguments(record, flow, name))
     try:
-        local = vjp(*(x.value if x.is_constant else Symbol(x) for x in exprs), **node.params)
-        formula = unbroadcast(local, flow.contribution.shape, node).expr
-        if _terms(formula) <= MOST_TERMS:
-            return printable(printer.operand(formula))
+        local = node.op.rule(flow.position)(*given, **node.params)
+        formula: Expr = unbroadcast(local, flow.contribution.shape, node).expr
     except Exception:  # a user's rule may do anything to an array, and a symbol is not one
-        pass
-    call = f"{node.op.name}.vjps[{flow.position}]({', '.join(map(printer.operand, exprs))})"
-    if code := getattr(vjp, "__code__", None):
-        call += f", written at {describe_site((code.co_filename, code.co_firstlineno))}"
-    return printable(call)
+        return None
+    return formula if _terms(formula) <= MOST_TERMS else None
+
+
+def rule(record: Record, flow: Flow, name: Naming = full_name) -> str:
+    """What the backward pass computed along one edge, such as `x.T @ h.grad`."""
+    printer = ForReading()
+    if formula := backward(record, flow, name):
+        return printable(printer.operand(formula))
+    op: Any = flow.node.op
+    arguments = ", ".join(map(printer.operand, _arguments(record, flow, name)))
+    if op.backward:
+        function, text = op.backward, f"{op.name}.backward({arguments})[{flow.position}]"
+    else:
+        function, text = op.rule(flow.position), f"{op.name}.vjps[{flow.position}]({arguments})"
+    if code := getattr(function, "__code__", None):
+        text += f", written at {describe_site((code.co_filename, code.co_firstlineno))}"
+    return printable(text)
 
 
 def _terms(formula: Expr) -> int:

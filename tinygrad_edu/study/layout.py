@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 Point = tuple[float, float]
-COLUMN_GAP, BOX_GAP, LANE_GAP = 26, 18, 11
+COLUMN_GAP, BOX_GAP, LANE_GAP = 24, 18, 9
 
 
 class Rectangle(NamedTuple):
@@ -42,7 +42,15 @@ class _Slot:
 
 
 def lay_out(sizes: Sequence[Point], inputs: Sequence[Sequence[int]]) -> Layout:
-    """Place boxes of the given (width, height). Each follows its inputs and feeds the last."""
+    """Place boxes of the given (width, height). Each comes after its inputs."""
+    # An empty box at the end, which every loose end feeds, gives the search one place to start.
+    count, used = len(sizes), {source for sources in inputs for source in sources}
+    if len(loose := [box for box in range(count) if box not in used]) > 1:
+        whole = lay_out([*sizes, (0, 0)], [*inputs, loose])
+        routes = {edge: route for edge, route in whole.routes.items() if edge[1] < count}
+        width = max(box.left + box.width for box in whole.boxes[:count])
+        return Layout(whole.boxes[:count], routes, width, whole.height)
+
     depths = [0] * len(sizes)  # each box stands as far right as its uses allow
     for box in reversed(range(len(sizes))):
         for source in inputs[box]:
@@ -164,7 +172,7 @@ def _measure(
     for column in columns:
         rights.append(lefts[-1] + max(slot.width for slot in column))
         climb = max((abs(x.y - slot.y) for slot in column for x in slot.after), default=0)
-        lefts.append(rights[-1] + COLUMN_GAP + min(climb // 5, 120))  # steep edges need room
+        lefts.append(rights[-1] + COLUMN_GAP + min(climb // 8, 120))  # steep edges need room
 
     routes = {}
     for edge, chain in chains.items():

@@ -43,8 +43,12 @@ def _edge(edge: Edge) -> str:
 def _box(box: Box) -> str:
     (left, top, width, height), (fill, outline) = box.frame, STYLES[box.style]
     shape = f'x="{left}" y="{top}" width="{width}" height="{height}" rx="{CORNER}"'
+    behind = "".join(
+        f'<rect {shape} fill="white" stroke="{outline}" transform="translate({d} {d})"/>'
+        for d in box.shadows
+    )
     return (
-        f'<g class="box {box.style}"><rect {shape} fill="{fill}"/>'
+        f'<g class="box {box.style}">{behind}<rect {shape} fill="{fill}"/>'
         f'<rect x="{left}" y="{top + HEADER}" width="{width}" height="{height - HEADER}" '
         f'rx="{CORNER}" fill="white"/>'
         f'<rect x="{left}" y="{top + HEADER}" width="{width}" height="{CORNER}" fill="white"/>'
@@ -54,7 +58,7 @@ def _box(box: Box) -> str:
 
 
 def _label(label: Label) -> str:
-    weight = ' font-weight="bold"' if label.role == "title" else ""
+    weight = ' font-weight="bold"' if label.role in ("title", "count") else ""
     return (
         f'<text class="{label.role}" x="{label.x:.1f}" y="{label.y:.1f}" '
         f'fill="{COLOURS[label.role]}"{weight}>{escape(label.text)}</text>'

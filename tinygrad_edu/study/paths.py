@@ -4,13 +4,14 @@ Every rule is linear in the upstream gradient. So a tensor's gradient is the sum
 from the result, of what the rules along one path make of the seed.
 """
 
+import math
 from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.engine import unbroadcast
-from ..core.graph import Flow, apply_rule
+from ..core.graph import Flow, apply_rule, subgraph
 from .record import Record, Value
 
 KEPT = 4  # paths can number 2**depth, so only the largest few into each value are followed on
@@ -44,15 +45,36 @@ def size(gradient: Any) -> float:
     return total if total == total else np.inf  # so that NaN ranks first
 
 
+def peak(gradient: Any) -> float:
+    """The largest magnitude."""
+    return float(np.abs(gradient).max(initial=0))
+
+
+def gain(after: Any, before: Any) -> float:
+    """By how many powers of ten a gradient grew, not counting how a sum or a mean spreads it.
+
+    A mean changes the peak alone, and a sum the size alone. Take the one that changed less.
+    """
+    if not (0 < size(after) < np.inf and 0 < size(before) < np.inf):
+        return 0
+    changes = [math.log10(measure(after)) - math.log10(measure(before)) for measure in (peak, size)]
+    return sorted([0, *changes])[1]
+
+
 def flows_to(record: Record, target: Value) -> list[Flow]:
     """The flows that lie between the result and `target`, in the order of the backward pass."""
-    between = {target}
-    flows: list[Flow] = []
-    for value in record.values.values():
-        if leading := [flow for flow in value.sent if record.receiver(flow) in between]:
-            between.add(value)
-            flows += reversed(leading)
-    return flows[::-1]
+    between = dict.fromkeys(record[node] for node in subgraph(record.order, {target.source}))
+    sent = (flow for value in reversed(between) for flow in value.sent)
+    return [flow for flow in sent if record.receiver(flow) in between]
+
+
+def main_path(record: Record, target: Value) -> list[Flow]:
+    """The path that has the largest contribution to each value on it, from the result on."""
+    path = []
+    while target.received:
+        path.append(max(target.received, key=lambda flow: size(flow.contribution)))
+        target = record[path[-1].node]
+    return path[::-1]
 
 
 def largest_trails(record: Record, target: Value, flows: list[Flow]) -> tuple[list[Trail], int]:

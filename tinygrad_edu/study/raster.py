@@ -1,7 +1,9 @@
-"""A scene as PNG. This is the only part of the study tools that loads matplotlib."""
+"""A scene as PNG, drawn by matplotlib."""
 
 import io
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 from matplotlib import font_manager, style
 from matplotlib.axes import Axes
@@ -9,18 +11,18 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon, Rectangle
 from matplotlib.path import Path
 
-from .record import Record
-from .scene import COLOURS, CORNER, FONT_SIZE, HEADER, MARGIN, STYLES, Box, Edge, Label, compose
+from .scene import COLOURS, CORNER, FONT_SIZE, HEADER, MARGIN, STYLES, Box, Edge, Label, Scene
 from .text import escape
 
 FONT = "DejaVu Sans Mono"  # it comes with matplotlib
 LONGEST_SIDE, MOST_PIXELS = 60_000, 60e6
 
 
-def png(record: Record) -> bytes:
-    scene = compose(record)
+def png(compose: Callable[[Callable[[str], str]], Scene]) -> bytes:
+    """`compose` makes the scene, given a function that rewrites each text."""
+    scene = compose(str)
     letters = {c for box in scene.boxes for label in box.labels for c in label.text}
-    fonts, missing = _fonts_for(letters)
+    fonts, missing = fonts_for(letters)
     if missing:
         warnings.warn(
             f"no font that matplotlib knows has {''.join(sorted(missing))!r}, so the PNG shows "
@@ -28,7 +30,7 @@ def png(record: Record) -> bytes:
             "delete the font list in matplotlib.get_cachedir().",
             stacklevel=3,
         )
-        scene = compose(record, lambda s: "".join(escape(c) if c in missing else c for c in s))
+        scene = compose(lambda s: "".join(escape(c) if c in missing else c for c in s))
 
     width, height = scene.width + 2 * MARGIN, scene.height + 2 * MARGIN
     scale = min(2, LONGEST_SIDE / max(width, height), (MOST_PIXELS / (width * height)) ** 0.5)
@@ -52,7 +54,7 @@ def png(record: Record) -> bytes:
     return image.getvalue()
 
 
-def _fonts_for(letters: set[str]) -> tuple[list[str], set[str]]:
+def fonts_for(letters: set[str]) -> tuple[list[str], set[str]]:
     """Installed fonts that have these letters between them, and the letters that none has."""
     # Last Resort, which comes with matplotlib, has a placeholder for every letter.
     usable = [f for f in font_manager.fontManager.ttflist if not f.name.startswith("Last Resort")]
@@ -79,7 +81,10 @@ def _edge(axes: Axes, edge: Edge) -> None:
 def _box(axes: Axes, box: Box) -> None:
     (left, top, width, height), (fill, outline) = box.frame, STYLES[box.style]
     rounded = f"round,pad=0,rounding_size={CORNER}"
+    card: dict[str, Any] = {"facecolor": "white", "edgecolor": outline, "lw": 1}
     for patch in (
+        *(FancyBboxPatch((left + d, top + d), width, height, rounded, **card) for d in box.shadows),
+        FancyBboxPatch((left, top), width, height, rounded, color="white", lw=0),
         FancyBboxPatch((left, top), width, HEADER, rounded, color=fill, lw=0),
         Rectangle((left, top + CORNER), width, HEADER - CORNER, color=fill, lw=0),
         FancyBboxPatch((left, top), width, height, rounded, fill=False, color=outline, lw=1.2),

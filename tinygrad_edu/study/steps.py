@@ -9,8 +9,10 @@ import numpy as np
 from ..core.graph import Flow, apply_rule
 from ..core.origin import file_and_line
 from . import formulas
+from .formulas import Naming, full_name
 from .record import Record, Value
 from .text import count, numbers, printable, shorten, table, term, wrap
+from .worked import digits_for
 
 Rows = list[tuple[str, str]]
 
@@ -30,6 +32,7 @@ class Contribution:
     dropped: int  # elements that are 0, not NaN, because the result did not select them
 
     def rows(self) -> Rows:
+        """Its lines in the printed step, each with a label."""
         name = term(self.to)
         rows = [("rule", f"{name}.grad {'+=' if self.uses > 1 else '='} {self.rule}")]
         if self.dropped:
@@ -60,51 +63,44 @@ class Step:
     values: dict[str, Any]  # the op's inputs and its result, as the forward pass recorded them
     upstream: Any
     contributions: list[Contribution]
-    problem: str | None  # set on the step at which the pass stopped being finite
+    problem: str | None  # set on a step at which the pass went wrong
+    call: str | None = None  # the composite function that the op is a part of, such as `var(x)`
+    digits: int = 4  # as many as `values` need for the arithmetic to hold
 
     @property
     def title(self) -> str:
         return f"{term(self.name)} = {self.definition}"
 
-    def forward_rows(self) -> Rows:
-        rows = [("op", f"{self.op} at {self.site}")] + [("line", self.line)] * bool(self.line)
-        for n, (name, data) in enumerate(self.values.items()):
-            rows.append(("" if n else "values", f"{term(name)} = {numbers(data)}"))
-        return rows
-
-    def backward_rows(self) -> Rows:
-        rows = [("upstream", f"{term(self.name)}.grad = {numbers(self.upstream)}")]
-        return rows + [row for contribution in self.contributions for row in contribution.rows()]
-
-    def problem_rows(self) -> Rows:
-        return [("PROBLEM", self.problem)] if self.problem else []
-
     def __repr__(self) -> str:
-        rows = self.forward_rows() + self.backward_rows() + self.problem_rows()
+        within = f", in {self.call}" if self.call else ""
+        rows = [("op", f"{self.op}{within} at {self.site}")]
+        rows += [("line", self.line)] * bool(self.line)
+        for n, (name, data) in enumerate(self.values.items()):
+            rows.append(("" if n else "values", f"{term(name)} = {numbers(data, self.digits)}"))
+        rows.append(("upstream", f"{term(self.name)}.grad = {numbers(self.upstream, self.digits)}"))
+        rows += [row for contribution in self.contributions for row in contribution.rows()]
+        rows += [("PROBLEM", self.problem)] if self.problem else []
         return f"{wrap(self.title, f'Step {self.number}: ')}\n{table(rows)}"
 
 
-def is_the_spot(record: Record, value: Value) -> bool:
-    """Whether this op went wrong, or was given a leaf that already had."""
-    leaves = [x for x in record.inputs(value) if x.kind == "leaf"]
-    return any(map(record.is_culprit, [value, *leaves]))
-
-
 def make_step(record: Record, value: Value, number: int) -> Step:
+    """The step of the op that made `value`."""
     node = value.source
     given = zip([*node.inputs, node], [*node.operands, node.out], strict=True)
-    culprit = record.culprit if is_the_spot(record, value) else None
+    composite = record.composite(value)
     return Step(
         number=number,
         name=value.name,
         op=printable(node.op.name),
         definition=formulas.definition(record, node),
         site=site_of(node),
-        line=shorten(printable(linecache.getline(*node.site).strip()), 170),
+        line=shorten(printable(linecache.getline(*node.site).strip()), 170, " ... "),
         values={record[x].name: data for x, data in given if id(x) in record.values},
         upstream=value.grad,
-        contributions=[_contribution(record, flow) for flow in value.sent],
-        problem=printable(culprit.message) if culprit else None,
+        contributions=[contribution(record, flow) for flow in value.sent],
+        problem=" ".join(x.message for x in record.problems if x.at is value) or None,
+        call=formulas.call(record, composite) if composite else None,
+        digits=digits_for(value),
     )
 
 
@@ -113,14 +109,15 @@ def site_of(node: Any) -> str:
 
 
 @np.errstate(all="ignore")
-def _contribution(record: Record, flow: Flow) -> Contribution:
+def contribution(record: Record, flow: Flow, name: Naming = full_name) -> Contribution:
+    """What went along one edge."""
     receiver, wide, narrow = record.receiver(flow), flow.local.shape, flow.contribution.shape
     added = len(wide) - len(narrow)
     axes = [axis for axis, n in enumerate(wide) if axis < added or n != narrow[axis - added]]
     unmasked = apply_rule(flow.node, flow.position, flow.upstream)
     return Contribution(
-        to=receiver.name,
-        rule=formulas.rule(record, flow),
+        to=name(receiver),
+        rule=formulas.rule(record, flow, name),
         local=flow.local,
         summed_axes=tuple(axes),
         value=flow.contribution,

@@ -12,6 +12,7 @@ FEW = 12  # an array of up to this many elements shows them all
 
 
 def number(x: Any, digits: int = 4) -> str:
+    """A number to so many significant digits, with no padding in its exponent."""
     if isinstance(x, int | np.integer | np.bool_):
         return str(x)
     text = f"{x + 0:.{digits}g}"  # adding 0 turns -0 into 0
@@ -20,7 +21,7 @@ def number(x: Any, digits: int = 4) -> str:
     return re.sub(r"e\+?(-?)0*", r"e\1", text)
 
 
-def numbers(values: Any) -> str:
+def numbers(values: Any, digits: int = 4) -> str:
     """The elements of a small array, or the shape and range of a large one.
 
     >>> numbers(np.array([1 / 3, 2e-9]))
@@ -30,25 +31,27 @@ def numbers(values: Any) -> str:
     """
     values = np.asarray(values)
     if 0 < values.size <= FEW:
-        return _listed(values, 4)
-    return f"shape {values.shape}, {_span(values, 'from {} to {}', 4)}"
+        return listed(values, digits)
+    return f"shape {values.shape}, {span(values, 'from {} to {}', 4)}"
 
 
-def brief(values: Any) -> str:
-    """As `numbers`, but short enough for a box in a picture."""
+def rounded(values: Any, digits: int) -> Any:
+    """What a reader would take the printed elements to be."""
     values = np.asarray(values)
-    if 0 < values.size <= FEW and len(text := _listed(values, 3 if values.ndim else 4)) <= 24:
-        return text
-    return _span(values, "{} … {}", 3)
+    if values.dtype.kind != "f":
+        return values
+    return np.array([float(number(x, digits)) for x in values.flat]).reshape(values.shape)
 
 
-def _listed(values: Any, digits: int) -> str:
+def listed(values: Any, digits: int) -> str:
+    """Every element, in nested brackets."""
     if values.ndim == 0:
         return number(values[()], digits)
-    return f"[{', '.join(_listed(row, digits) for row in values)}]"
+    return f"[{', '.join(listed(row, digits) for row in values)}]"
 
 
-def _span(values: Any, form: str, digits: int) -> str:
+def span(values: Any, form: str, digits: int) -> str:
+    """The least and greatest finite elements in `form`, then a count of those that are not."""
     finite, parts = values[np.isfinite(values)], []
     if finite.size:
         low, high = finite.min(), finite.max()
@@ -78,7 +81,9 @@ def printable(text: str) -> str:
 
 def term(name: str) -> str:
     """A name as part of a formula. One such as `a + b` must not read as a sum."""
-    whole = re.fullmatch(r"(?![\d.]+$)[\w.]+|\([^()]+\)", name)
+    whole = re.fullmatch(
+        r"(?![\d.]+$)[\w.…]+(#\d+)?|\([^()]+\)", name.replace(".*", "").removeprefix("*")
+    )
     return printable(name if whole else f"`{name}`")
 
 
@@ -90,9 +95,11 @@ def width(text: str) -> int:
     return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
 
 
-def shorten(text: str, characters: int) -> str:
-    half = characters // 2
-    return text if len(text) <= characters else f"{text[:half]}…{text[1 - half :]}"
+def shorten(text: str, characters: int, gap: str = "…") -> str:
+    """The text, with `gap` in place of its middle if it is longer than this."""
+    head = (characters - len(gap)) // 3
+    tail = characters - len(gap) - head
+    return text if len(text) <= characters else text[:head] + gap + text[-tail:]
 
 
 def wrap(text: str, head: str = "") -> str:

@@ -1,21 +1,20 @@
 """Why is this tensor's gradient what it is?"""
 
-import itertools
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..core.blame import blame_gradient
-from ..core.graph import Flow
 from ..core.hints import describe
 from ..core.tensor import Tensor
-from .causes import TINY, causes, fading, first_zeros
-from .paths import COUNTLESS, Path, flows_to, largest_trails
-from .record import Record, Value
-from .text import count, numbers, printable, table, term, wrap
+from .causes import TINY, Cause, drift, faint, holes, losses, stuck_layers
+from .paths import COUNTLESS, Path, flows_to, largest_trails, main_path, peak, size
+from .record import Record, Value, earlier_passes
+from .text import count, number, numbers, printable, table, term, wrap
 
 MOST_REASONS = 5
+MINOR = 0.1  # a cause that explains less than this share of what the first does is left out
 
 USUAL_CAUSES = [
     "The forward pass ran under no_grad(), or before requires_grad was set.",
@@ -29,16 +28,18 @@ USUAL_CAUSES = [
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Why:
-    """A tensor's gradient, the largest paths that it comes by, and what weakened it."""
+    """A tensor's gradient, the largest paths that it comes by, and what is wrong with it."""
 
     summary: str
     gradient: Any = None  # None if it gets none
-    reasons: list[str] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)  # the one that explains most is first
     paths: list[Path] = field(default_factory=list)
     path_count: int = 0
+    notes: list[str] = field(default_factory=list)  # what is worth knowing, but is no fault
 
     def __repr__(self) -> str:
         lines = [wrap(self.summary), *(wrap(reason, "- ") for reason in self.reasons)]
+        lines += [wrap(note, "Note: ") for note in self.notes]
         if self.paths:
             many = "over " * (self.path_count == COUNTLESS) + count(self.path_count, "path")
             largest = f". The {len(self.paths)} largest found" * (self.path_count > len(self.paths))
@@ -47,66 +48,136 @@ class Why:
             names = list(map(term, path.names))
             if len(names) > 24:
                 names[10:-10] = [f"({len(names) - 20:,} more)"]
-            lines.append(table([("path", " → ".join(names)), ("brings", numbers(path.gradient))]))
+            lines.append(table([("path", " -> ".join(names)), ("brings", numbers(path.gradient))]))
         return "\n".join(lines)
 
 
 @np.errstate(all="ignore")
 def why(record: Record, tensor: Tensor | str) -> Why:
+    """The account of one tensor's gradient."""
     value = _find(record, tensor)
     if value is None or value.grad is None:
         return _missing(record, value.source if value else tensor, value)
-    flows = flows_to(record, value)
-    trails, path_count = largest_trails(record, value, flows)
+    trails, path_count = largest_trails(record, value, flows_to(record, value))
     paths = [
         Path((record.result.name, *(record.receiver(f).name for f in t.flows())), t.gradient)
         for t in trails
     ]
-    verdict, reasons = _judge(record, value, flows, trails[0].flows())
-    if record.culprit and np.isfinite(value.grad).all():
-        reasons.append(f"backward() refuses this pass: {printable(record.culprit.message)}")
+    verdict, causes = _judge(record, value)
+    reasons = [cause.text for cause in causes if cause.is_fault]
+    if np.isfinite(value.grad).all():
+        reasons += [
+            f"backward() refuses this pass: {x.message}" for x in record.problems if x.is_refused
+        ]
     if value.kind == "leaf" and not value.source.requires_grad:
         reasons.append("It was frozen after the forward pass, so backward() gives it no .grad.")
+    notes = [cause.text for cause in causes if not cause.is_fault]
+    notes += filter(None, [_short_memory(value)])
     summary = f"The gradient of {term(value.name)} is {verdict}{numbers(value.grad)}."
-    return Why(summary, value.grad, reasons, paths, path_count)
+    if warning := earlier_passes(value):
+        notes.insert(0, warning)
+    elif not reasons:
+        summary += " Nothing is wrong with it."
+    return Why(summary, value.grad, reasons, paths, path_count, notes)
+
+
+@np.errstate(all="ignore")
+def why_overall(record: Record) -> Why:
+    """The account of all the leaves together."""
+    if record.result.grad is None:
+        return Why(f"{term(record.result.name)} has no graph.", reasons=list(USUAL_CAUSES))
+    notes = list(filter(None, map(earlier_passes, record.leaves)))[:1]
+    if record.problems:
+        reasons = [problem.message for problem in record.problems]
+        return Why(f"{record.problems[0].headline}.", reasons=reasons, notes=notes)
+    faults = {leaf: [x for x in _judge(record, leaf)[1] if x.is_fault] for leaf in record.leaves}
+    names = [term(leaf.name) for leaf, causes in faults.items() if causes]
+    if not names:
+        notes += [note for leaf in record.leaves if (note := _short_memory(leaf))][:1]
+        return Why("Nothing is wrong with the gradient of any leaf.", notes=notes)
+    causes = _ranked(cause for causes in faults.values() for cause in causes)
+    listed = ", ".join(names[:6]) + f" and {len(names) - 6:,} more" * (len(names) > 6)
+    summary = f"Something is wrong with the gradient of {listed}."
+    return Why(summary, reasons=[cause.text for cause in causes], notes=notes)
 
 
 def _find(record: Record, tensor: Any) -> Value | None:
     if isinstance(tensor, str):
-        for value in record.values.values():
-            if value.name == printable(tensor):
-                return value
+        if value := record.by_name.get(printable(tensor)):
+            return value
         raise ValueError(f"nothing in this graph is called {tensor!r}; pass the tensor itself")
     if not isinstance(tensor, Tensor) and id(tensor) not in record.values:
         raise TypeError(f"why takes a Tensor or its name, not {type(tensor).__name__}")
     return record.values.get(id(tensor))
 
 
-def _judge(
-    record: Record, value: Value, flows: list[Flow], largest: list[Flow]
-) -> tuple[str, list[str]]:
-    """What is wrong with the gradient, if anything, and the reasons."""
-    if not np.isfinite(value.grad).all():
-        culprit = record.culprit
-        if np.isfinite(record.result.data).all():  # then its own paths hold the cause
-            order = [value.source, *dict.fromkeys(flow.node for flow in reversed(flows))]
-            culprit = blame_gradient(order, record.result.grad, {value.source})
-        return "not finite: ", [printable(culprit.message)] if culprit else []
+def _judge(record: Record, value: Value) -> tuple[str, list[Cause]]:
+    """What is wrong with the gradient, if anything, and the causes."""
+    grad, seed = value.grad, peak(record.result.grad)
+    if not np.isfinite(grad).all():
+        own = np.isfinite(record.result.data).all()  # then its own paths hold the cause
+        message = printable(record.blame(value).message) if own else record.problems[0].message
+        return "not finite: ", [Cause(1, None, message, True)]
 
-    magnitude = np.abs(np.asarray(value.grad, np.float64))
-    peak = magnitude.max(initial=0)
-    whole = peak <= TINY * np.abs(record.result.grad).max(initial=0)
-    faint = whole | (magnitude <= TINY * peak)
-    if not faint.any():
-        return "", []
-    reasons = list(itertools.islice(causes(record, flows, faint), MOST_REASONS))
-    if not reasons and not (peak if whole else magnitude.all()):
-        reasons = [first_zeros(record, largest)]
-    if whole:
-        return "tiny: " if peak else "zero: ", reasons or [fading(largest, value.grad)]
-    if reasons:
-        return f"zero or tiny in {faint.sum():,} of its {faint.size:,} elements: ", reasons
-    return "", []  # among many elements, a few are small by chance
+    causes: list[Cause] = []
+    verdict, path = "", main_path(record, value)
+    if not np.size(grad):
+        return verdict, causes
+    if peak(grad) <= TINY * seed:
+        verdict, causes = "tiny: " if peak(grad) else "zero: ", list(losses(record, value))
+        named = sum(cause.share for cause in causes)
+        if named < 1 - MINOR and (fading := drift(record, path, grows=False)):
+            causes.append(fading._replace(share=1 - named))
+    elif peak(grad) > seed and (growth := drift(record, path, grows=True)):
+        verdict, causes = "huge: ", [growth]
+    elif (few := faint(grad)).mean() > 0.02 or not np.all(grad):  # else they are tiny by chance
+        verdict = f"zero or tiny in {few.sum():,} of its {few.size:,} elements: "
+        causes = [x for x in _ranked(holes(record, value)) if x.share > MINOR or not np.all(grad)]
+    # In a network some zeros are usual. In a small formula, each is what the user is asking about.
+    if record.is_formula:
+        causes = [cause._replace(is_fault=True) for cause in causes]
+    if not any(cause.is_fault for cause in causes):
+        if verdict == "tiny: " and size(grad) > 10 * TINY * seed:
+            causes.append(Cause(1, None, _spread_thin(grad), False))
+        verdict = ""
+    blamed = {cause.place for cause in causes if cause.is_fault}
+    stuck = {x.place: x for x in stuck_layers(record, flows_to(record, value))}
+    causes = [x for x in causes if x.is_fault or x.place not in stuck]
+    return verdict, _ranked([*causes, *(x for x in stuck.values() if x.place not in blamed)])
+
+
+def _ranked(causes: Iterable[Cause]) -> list[Cause]:
+    """The main causes, each once however many passes of a loop it acts in, the greatest first."""
+    by_place: dict[Hashable, list[Cause]] = {}
+    for cause in causes:
+        by_place.setdefault((cause.place, cause.is_fault), []).append(cause)
+    merged = [
+        max(same, key=lambda cause: cause.share)._replace(share=sum(x.share for x in same))
+        for same in by_place.values()
+    ]
+    merged.sort(key=lambda cause: (not cause.is_fault, -cause.share))
+    return [cause for cause in merged if cause.share >= MINOR * merged[0].share][:MOST_REASONS]
+
+
+def _short_memory(value: Value) -> str | None:
+    """A weight that a loop uses on each pass can have a sound gradient from the last few alone."""
+    sizes = [size(flow.contribution) for flow in value.received]  # the last use comes first
+    least = TINY**2 * max(sizes, default=0)
+    faded = next((n for n, x in enumerate(reversed(sizes)) if not x < least), 0)
+    if faded < 3:
+        return None
+    return (
+        f"The first {faded:,} of the {len(sizes):,} uses of {term(value.name)} each bring under a "
+        "millionth of what the largest does, so it learns nothing from those steps. plot() shows "
+        "the gradient by time step."
+    )
+
+
+def _spread_thin(gradient: Any) -> str:
+    return (
+        f"Spread thin: it is shared among {count(gradient.size, 'element')}, as by a mean. Their "
+        f"magnitudes add up to {number(size(gradient))}."
+    )
 
 
 def _missing(record: Record, x: Any, value: Value | None) -> Why:

@@ -1,0 +1,143 @@
+"""Fold a graph: one box for a closed group, and one for all the passes of a loop."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .groups import Group
+from .record import Record, Value
+
+
+@dataclass(eq=False, slots=True)
+class Part:
+    """What one box stands for: an op, a closed group or an input, each time that it occurs."""
+
+    values: dict[Value, Group | None] = field(default_factory=dict)  # each with what made it
+    inputs: dict["Part", bool] = field(default_factory=dict)  # with whether a gradient goes back
+    paths: dict[Value, str] = field(default_factory=dict)  # of the module that each is seen from
+    is_carried: bool = False  # it is an input that the pass before made
+
+    @property
+    def group(self) -> Group | None:
+        return next(iter(self.values.values()))
+
+    @property
+    def kind(self) -> str:
+        return self.group.kind if self.group else "input"
+
+    @property
+    def is_closed(self) -> bool:
+        return self.kind not in ("input", "op")
+
+    def groups(self) -> list[Group]:
+        """The op or the closed group, each time that it occurs."""
+        return list(filter(None, self.values.values()))
+
+
+class View(NamedTuple):
+    """The inside of a group, and of its counterparts in other passes, as boxes."""
+
+    groups: Sequence[Group]
+    parts: list[Part]  # each after its inputs
+
+
+def fold(record: Record, groups: Sequence[Group], opened: Container[int]) -> View:
+    """The view in which the groups whose keys are in `opened` are open, and the others closed."""
+    made: dict[int, Part] = {}
+    given: dict[Hashable, Part] = {}
+    for whole in groups:
+        part_of: dict[Value, Part] = {}
+        rank: dict[Part, int] = {}
+        carried: dict[Value, Part] = {}  # and the inputs from outside
+        for group in _visible(whole, opened):
+            part = made.setdefault(group.key, Part())
+            rank.setdefault(part, len(rank))
+            results = record.results[group.ops.start : group.ops.stop]
+            part.values[results[-1]], part.paths[results[-1]] = group, whole.path
+            for result in results:
+                part_of[result], node = part, result.source
+                for position, x in enumerate(node.inputs):
+                    if (value := record.values.get(id(x))) is None:
+                        continue
+                    source = part_of.get(value)
+                    if source is part and part.is_closed:
+                        continue
+                    if source is None or rank[source] >= rank[part]:
+                        # An input is known by its first use, so h0 shares a box with each later h.
+                        if value not in carried:
+                            first_use = record.ops[result.place].key, position
+                            carried[value] = given.setdefault(first_use, Part())
+                        carried[value].values[value], carried[value].paths[value] = None, whole.path
+                        carried[value].is_carried |= source is not None
+                        source = carried[value]
+                    part.inputs[source] = part.inputs.get(source) or value.kind != "constant"
+
+    # A layer's own weights, and the constants that it makes for itself, stay inside its box.
+    uses = Counter(source for part in made.values() for source in part.inputs)
+    ordered: dict[Part, None] = {}
+    for part in made.values():
+        own = {"constant"} if part.kind == "composite" else {"constant", "leaf"}
+        for source in list(part.inputs):
+            is_own = all(x.kind in own and not x.is_held for x in source.values)
+            is_hidden = is_own and part.is_closed and uses[source] == 1
+            if is_hidden or (source.group and source not in ordered):  # or later, if passes differ
+                del part.inputs[source]
+            else:
+                ordered[source] = None
+        ordered[part] = None
+    return View(groups, list(ordered))
+
+
+def _visible(whole: Group, opened: Container[int]) -> Iterator[Group]:
+    for member in whole.members:
+        # A group with one member adds nothing, but a composite function is shown by its name.
+        is_wrapper = len(member.members) == 1 and member.kind != "composite"
+        is_wrapper &= member.kind != "module" or len(member.ops) == 1
+        if member.members and (member.key in opened or member.kind == "pass" or is_wrapper):
+            yield from _visible(member, opened)
+        else:
+            yield member
+
+
+def openable(record: Record) -> set[int]:
+    """The keys of every group but the composite functions, which the user knows as one op."""
+    return {group.key for group in record.groups if group.kind != "composite"}
+
+
+def fold_to_fit(record: Record, groups: Sequence[Group], excess: Callable[[View], float]) -> View:
+    """Open what there is room for: loops first, then the groups that hold most ops.
+
+    `excess` says how many times too large a view is, and is 1 if it fits.
+    """
+    opened: set[int] = set()
+    refused: set[Hashable] = set()  # keys, and "call" once a module or function has not fitted
+    view, total = fold(record, groups, opened), count_ops(groups)
+    least = excess(view)
+    while True:
+        alike: dict[Hashable, list[Group]] = {}  # every Linear opens, or none does
+        for group in (group for part in view.parts for group in part.groups()):
+            is_call = group.kind in ("module", "function")
+            if (
+                group.kind not in ("op", "composite")
+                and ("call" if is_call else group.key) not in refused
+            ):
+                alike.setdefault(group.title if is_call else group.key, []).append(group)
+        if not alike:
+            return view
+        batch = max(alike.values(), key=lambda same: (same[0].kind == "loop", count_ops(same)))
+        keys, is_call = {group.key for group in batch}, batch[0].kind in ("module", "function")
+        # With the model itself or its main loop closed, a view would show next to nothing.
+        is_model = len(batch) == len(groups) and batch[0].path == groups[0].path
+        must_open = is_model and batch[0].kind != "line" and count_ops(batch) > total / 2
+        if is_call and not must_open:  # a call is clearer than the lines of code inside it
+            keys |= {line.key for call in batch for line in call.members if line.kind == "line"}
+        trial = fold(record, groups, opened | keys)
+        if (size := excess(trial)) <= least or must_open:
+            view, opened, least = trial, opened | keys, size
+        else:
+            refused |= {"call"} if is_call else keys  # so that small layers do not upstage large
+
+
+def count_ops(groups: Sequence[Group]) -> int:
+    return sum(len(group.ops) for group in groups)
