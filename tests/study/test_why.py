@@ -199,6 +199,13 @@ def test_broken_networks(loss, cause):
     assert why.reasons[0].startswith(cause)
 
 
+def test_a_network_of_scalars_is_healthy_though_one_weight_is_faint():
+    weights = [Tensor(0.5, True) for _ in range(20)]
+    steps = explain(sum(w * x for w, x in zip(weights, [1e-5, *range(1, 20)], strict=True)))
+    assert steps.why(weights[0]).reasons
+    assert not steps.why().reasons
+
+
 def test_a_loop_that_learns_from_its_last_steps_alone_gets_a_note():
     assert "learns nothing from those steps" in explain(rnn(0.3)).why().notes[0]
 

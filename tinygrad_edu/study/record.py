@@ -113,7 +113,7 @@ class Record:
         products = (value for value in self.results if value.source.op is matmul)
         factors = (x for value in products for x in self.inputs(value))
         has_layers = any(x.kind == "leaf" and x.data.ndim > 1 for x in factors)
-        return not has_layers and all(leaf.data.size <= FEW for leaf in self.leaves)
+        return not has_layers and sum(leaf.data.size for leaf in self.leaves) <= FEW
 
     def composite(self, result: Value) -> Group | None:
         """The call, such as `var(x)`, that the user made and that this op is a part of."""

@@ -91,6 +91,10 @@ def why_overall(record: Record) -> Why:
         reasons = [problem.message for problem in record.problems]
         return Why(f"{record.problems[0].headline}.", reasons=reasons, notes=notes)
     faults = {leaf: [x for x in _judge(record, leaf)[1] if x.is_fault] for leaf in record.leaves}
+    # Where each weight is a tensor of its own, as in micrograd, some are faint by chance.
+    scalars = [leaf for leaf in faults if leaf.data.size == 1]
+    if len(scalars) > FEW and sum(bool(faults[leaf]) for leaf in scalars) < len(scalars) / 2:
+        faults = {leaf: causes for leaf, causes in faults.items() if leaf.data.size > 1}
     names = [term(leaf.name) for leaf, causes in faults.items() if causes]
     if not names:
         notes += [note for leaf in record.leaves if (note := _short_memory(leaf))][:1]

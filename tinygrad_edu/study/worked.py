@@ -1,6 +1,7 @@
 """Work one element of a formula out in full, with digits enough for the arithmetic to hold."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -101,20 +102,23 @@ def _element(expr: Expr, index: Index, most: int) -> Expr:
         inputs = tuple(_element(x, _before_broadcast(index, x), most) for x in expr.inputs)
         return inputs[0] if op is structure.astype else Expr(value, op, inputs, expr.params)
     if op is products.matmul:
-        a, b = expr.inputs
-        pairs = list(zip(_sources(expr, 0, index), _sources(expr, 1, index), strict=True))
-        return _sum([[(a, i), (b, j)] for i, j in pairs], most)
-    if op and (op.moves or op in (reductions.sum, reductions.mean, structure.scatter_add)):
-        floats = [
-            (n, x) for n, x in enumerate(expr.inputs) if np.asarray(x.value).dtype.kind == "f"
-        ]
-        terms = [[(x, i)] for n, x in floats for i in _sources(expr, n, index)]
-        if op is reductions.mean:
-            return Expr(value, elementwise.divide, (_sum(terms, most), constant(len(terms))))
-        if terms or value == 0:
-            return _sum(terms, most)
+        return _sum([(x, _sources(expr, n, index)) for n, x in enumerate(expr.inputs)], most)
+    if op and op.linear and _is_built_in(op):  # if it only adds or moves elements
+        for n, x in enumerate(expr.inputs):
+            if _is_float(x) and len(places := _sources(expr, n, index)):
+                total = _sum([(x, places)], most)
+                if op is reductions.mean:
+                    total = Expr(value, elementwise.divide, (total, constant(len(places))))
+                if _agree(total.value, value):
+                    return total
+    if op and op.linear and value == 0:
+        return constant(0)
     # Anything else, such as a softmax, is taken as given.
-    return variable(ForReading().operand(expr, binding=ATOM) + subscript(index), value)
+    return variable(ForReading().operand(expr, ATOM) + subscript(index), value)
+
+
+def _is_float(x: Expr) -> bool:
+    return np.asarray(x.value).dtype.kind == "f"
 
 
 def _before_broadcast(index: Index, x: Expr) -> Index:
@@ -122,34 +126,30 @@ def _before_broadcast(index: Index, x: Expr) -> Index:
     return tuple(i % n for i, n in zip(index[len(index) - len(shape) :], shape, strict=True))
 
 
-def _sources(expr: Expr, position: int, index: Index) -> list[Index]:
-    """The elements of an input that go into one of the result, by the op's own rule."""
+def _sources(expr: Expr, position: int, index: Index) -> Any:
+    """The elements of an input that go into one of the result, by the op's own rule: a row each."""
     op: Any = expr.op
-    values = [np.asarray(x.value) for x in expr.inputs]
-    ones = [np.ones(x.shape) if x.dtype.kind == "f" or op is products.matmul else x for x in values]
+    is_product, shape = op is products.matmul, np.shape(expr.inputs[position].value)
+    ones = [np.ones_like(x.value) if _is_float(x) or is_product else x.value for x in expr.inputs]
     probe = np.zeros(np.shape(expr.value))
     probe[index] = 1
-    reached = op.rule(position)(probe, expr.value, *ones, **expr.params)
-    return [
-        _before_broadcast(tuple(i), expr.inputs[position]) for i in np.argwhere(reached).tolist()
-    ]
+    places = np.argwhere(op.rule(position)(probe, expr.value, *ones, **expr.params))
+    return places[:, places.shape[1] - len(shape) :] % np.array(shape, int)  # before broadcasting
 
 
-def _sum(terms: list[list[tuple[Expr, Index]]], most: int) -> Expr:
-    """The sum of products, each given as its factors' elements."""
+def _sum(factors: list[tuple[Expr, Any]], most: int) -> Expr:
+    """A sum of products. Each factor is an array, with the index that each term takes from it."""
 
     def join(op: Any, parts: list[Expr]) -> Expr:
         return functools.reduce(lambda a, b: Expr(op(a.value, b.value), op, (a, b)), parts)
 
-    if not terms:
-        return constant(0)
-    shown = terms if len(terms) <= most + 1 else terms[:most]
-    inner = most if len(terms) == 1 else 1  # a sum of sums would not fit
-    parts = [join(elementwise.multiply, [_element(*x, inner) for x in term]) for term in shown]
-    if rest := terms[len(shown) :]:
-        factors = [
-            np.asarray(column[0][0].value)[tuple(zip(*(i for _, i in column), strict=True))]
-            for column in zip(*rest, strict=True)
-        ]
-        parts.append(variable(f"({len(rest):,} more terms)", np.prod(factors, axis=0).sum()))
-    return join(elementwise.add, parts)
+    count = len(factors[0][1])
+    shown, inner = count if count <= most + 1 else most, most if count == 1 else 1
+    terms = [
+        join(elementwise.multiply, [_element(x, tuple(at[n].tolist()), inner) for x, at in factors])
+        for n in range(shown)
+    ]
+    if count > shown:
+        rest = math.prod(np.asarray(x.value)[tuple(at[shown:].T)] for x, at in factors)
+        terms.append(variable(f"({count - shown:,} more terms)", np.sum(rest)))
+    return join(elementwise.add, terms) if terms else constant(0)
