@@ -148,7 +148,8 @@ def _common(names: list[str], is_input: bool = False) -> str:
     paths = [stem_of(name).split(".") for name in names]
     columns = [set(column) for column in zip(*paths, strict=False)]
     if len(set(map(len, paths))) > 1 or all(len(column) > 1 for column in columns):
-        return VARIOUS if is_input else f"{names[0]}…{names[-1]}"
-    if len(columns[0]) > 1:  # the layers of a Sequential
-        return ".".join([f"{paths[0][0]}…{paths[-1][0]}", *paths[0][1:]])
-    return ".".join(column.pop() if len(column) == 1 else "*" for column in columns)
+        return VARIOUS if is_input else f"{stem_of(names[0])}, …"
+    shared = [column.pop() if len(column) == 1 else "*" for column in columns]
+    if shared[0] == "*":  # the layers of a Sequential
+        shared[0] = f"{paths[0][0]}…{paths[-1][0]}"
+    return ".".join(shared)

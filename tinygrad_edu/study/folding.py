@@ -16,6 +16,9 @@ class Part:
     values: dict[Value, Group | None] = field(default_factory=dict)  # each with what made it
     inputs: dict["Part", bool] = field(default_factory=dict)  # with whether a gradient goes back
     paths: dict[Value, str] = field(default_factory=dict)  # of the module that each is seen from
+    counts: Counter[Group] = field(
+        default_factory=Counter
+    )  # its values in each of the view's groups
     is_carried: bool = False  # it is an input that the pass before made
 
     @property
@@ -55,6 +58,7 @@ def fold(record: Record, groups: Sequence[Group], opened: Container[int]) -> Vie
             rank.setdefault(part, len(rank))
             results = record.results[group.ops.start : group.ops.stop]
             part.values[results[-1]], part.paths[results[-1]] = group, whole.path
+            part.counts[whole] += 1
             for result in results:
                 part_of[result], node = part, result.source
                 for position, x in enumerate(node.inputs):
@@ -68,6 +72,7 @@ def fold(record: Record, groups: Sequence[Group], opened: Container[int]) -> Vie
                         if value not in carried:
                             first_use = record.ops[result.place].key, position
                             carried[value] = given.setdefault(first_use, Part())
+                            carried[value].counts[whole] += 1
                         carried[value].values[value], carried[value].paths[value] = None, whole.path
                         carried[value].is_carried |= source is not None
                         source = carried[value]

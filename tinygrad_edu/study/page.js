@@ -60,7 +60,7 @@ function showGraph(op, backward, depth) {
   const current = view.boxes.findIndex((box) => box.members.some((member) => holds(member, op)));
   const inputs = ops[op]?.inputs ?? [];
   const receivers = ops[op]?.rules.map((rule) => rule.to);
-  const members = view.boxes.map((box) => memberToShow(box, view.boxes[current], op, inputs));
+  const members = membersToShow(view.boxes, view.boxes[current], op);
 
   const isWaiting = (n) => !backward && members[n].made > op && n !== current;
   const feeding = new Set();
@@ -94,17 +94,24 @@ function showGraph(op, backward, depth) {
   resize();
 }
 
-// A box in a loop stands for a value on each pass. Show the one from the current pass.
-function memberToShow({ members }, current, op, inputs) {
-  if (op < 0) return members[0];
+// A box in a loop stands for a value on each pass. Show the ones from the current pass.
+function membersToShow(boxes, current, op) {
+  if (op < 0) return boxes.map(({ members }) => members[0]);
   const turn = current.members.findIndex((member) => holds(member, op));
   const distance = (member) => Math.abs(member.ops[0] - op);
-  return (
-    members.find((member) => holds(member, op)) ??
-    members.find((member) => inputs.includes(member.id)) ??
-    (members.length === current.members.length ? members[turn] : undefined) ??
-    members.reduce((a, b) => (distance(b) < distance(a) ? b : a))
+  const made = boxes.map(
+    ({ members }) =>
+      members.find((member) => holds(member, op)) ??
+      (members.length === current.members.length
+        ? members[turn]
+        : members.reduce((a, b) => (distance(b) < distance(a) ? b : a))),
   );
+  // A box that holds no op shows the input that the other boxes are using.
+  const used = new Set(made.flatMap((member) => ops.slice(...member.ops).flatMap((x) => x.inputs)));
+  return made.map((member, n) => {
+    const isInput = member.ops[0] === member.ops[1];
+    return (isInput && boxes[n].members.find(({ id }) => used.has(id))) || member;
+  });
 }
 
 function visit(box, member, depth) {

@@ -153,9 +153,10 @@ class _Writer:
         name, digits = formulas.local_names(record, value), digits_for(value)
         forward, own = formulas.forward(record, node, name), term(name(value))
         composite = record.composite(value)
-        kinds = ("function", "pass") if stem_of(value.name) != value.name else ("function",)
-        places = [self.title(outer) for outer in group.outwards() if outer.kind in kinds]
-        places = [group.path] * bool(group.path) + places[::-1]
+        places = [group.path] * bool(group.path)
+        places += [outer.title for outer in group.outwards() if outer.kind == "function"]
+        if turn := value.name.removeprefix(stem_of(value.name)):
+            places.append(f"pass {turn[1:]}")
         places += [formulas.call(record, composite, name)] if composite else []
         index = telling_element(value.data)
         worked = work_out(forward, index) if value.data.size else []

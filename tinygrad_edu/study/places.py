@@ -33,7 +33,8 @@ def names_by_place(names: Names, nodes: Sequence[Node], ops: Sequence[Group]) ->
         chosen = Counter(names.chosen.get(key) for key in keys)
         is_shared = len(keys) > 1 and (not labels[keys[0]] or chosen[stems[keys[0]]] > 1)
         for key in keys:
-            if key == id(nodes[-1]) and names[key] == "loss" and not stems[keys[0]]:
+            is_loss = names[key] == "loss" and not stems[keys[0]]
+            if key == id(nodes[-1]) and (is_loss or key in names.chosen):
                 continue
             if key not in names.chosen or (is_shared and names.chosen[key] == stems[keys[0]]):
                 del result[key]

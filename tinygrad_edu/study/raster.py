@@ -93,7 +93,7 @@ def _box(axes: Axes, box: Box) -> None:
 
 
 def _label(axes: Axes, label: Label, fonts: list[str]) -> None:
-    bold = label.role == "title" and label.text.isascii()  # other fonts may have no bold face
+    bold = label.role == "title" and label.text.replace("…", "").isascii()  # others may lack bold
     weight, fonts = ("bold", [FONT]) if bold else ("normal", fonts)
     look = {"color": COLOURS[label.role], "family": fonts, "size": FONT_SIZE, "weight": weight}
     axes.text(label.x, label.y, label.text, look, parse_math=False)  # a $ is only a $

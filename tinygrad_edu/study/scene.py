@@ -145,11 +145,13 @@ def _lay_out(
             Label(role, line, frame.left + PADDING, frame.top + y)
             for (role, line), y in zip(lines.items(), baselines, strict=True)
         ]
-        times = 1 if part.is_carried else round(len(part.values) / max(len(panel.view.groups), 1))
-        if times > 1:
-            x = frame.left + frame.width - len(count := f"×{times:,}") * CHARACTER
+        times = sorted({*part.counts.values()})
+        is_repeated = not part.is_carried and max(times, default=1) > 1
+        if is_repeated:
+            count = f"×{times[0]:,}" + f"–{times[-1]:,}" * (len(times) > 1)
+            x = frame.left + frame.width - len(count) * CHARACTER
             labels.append(Label("count", count, x, frame.top - 3))
-        boxes.append(Box(_style(record, part), frame, labels, (5, 2.5) * (times > 1)))
+        boxes.append(Box(_style(record, part), frame, labels, (5, 2.5) * is_repeated))
     edges = []
     for (source, target), points in layout.routes.items():
         carries = parts[target].inputs[parts[source]]

@@ -11,7 +11,7 @@ from ..core.tensor import Tensor
 from .causes import TINY, Cause, drift, faint, holes, losses, stuck_layers
 from .paths import COUNTLESS, Path, flows_to, largest_trails, main_path, peak, size
 from .record import Record, Value, earlier_passes
-from .text import count, number, numbers, printable, table, term, wrap
+from .text import FEW, count, number, numbers, printable, table, term, wrap
 
 MOST_REASONS = 5
 MINOR = 0.1  # a cause that explains less than this share of what the first does is left out
