@@ -1,7 +1,7 @@
 """Write statements, and decide how the arrays between them lie in memory."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,29 +37,39 @@ def total_dtype(terms: Formula, shape: Shape) -> DType:
     return FLOAT64 if long and terms.dtype == FLOAT32 else terms.dtype
 
 
+def good_order(shape: Shape, sources: Sequence[View] = ()) -> list[int]:
+    """The order of a source's axes, as in NumPy, unless the last is too short to fill the vectors.
+
+    Then the longest axis goes last: 360 rows of 8 hidden units lie as 8 runs of 360.
+    """
+    order = list(range(len(shape)))
+    if full := [view for view in sources if view.size == math.prod(view.shape)]:
+        order.sort(key=lambda axis: -abs(full[0].strides[axis]))
+    lengths = [shape[axis] for axis in order if shape[axis] > 1]
+    return _ending(shape, longest(shape)) if lengths and lengths[-1] < WIDE else order
+
+
+def _ending(shape: Shape, last: int) -> list[int]:
+    return sorted(range(len(shape)), key=lambda axis: axis == last)
+
+
 class Builder:
     def __init__(self, printer: Printer) -> None:
         self.steps: list[Statement | Call] = []
         self.printer = printer
         self.repacked: dict[Any, tuple[Buffer, dict[int, int]]] = {}
 
-    def new(self, hint: str, shape: Shape, dtype: DType, fastest: int | None = None) -> View:
-        """An array whose elements lie side by side along the axis `fastest`.
-
-        If the last axis is too short to fill the vectors, the default is the longest: 360 rows of
-        8 hidden units lie as 8 runs of 360.
-        """
-        order = list(range(len(shape)))
-        if fastest is None and any(length > 1 for length in shape):
-            last = next(length for length in reversed(shape) if length > 1)
-            fastest = -1 if last >= WIDE else longest(shape)
-        if fastest is not None and order:
-            order.append(order.pop(fastest))
+    def new(self, hint: str, shape: Shape, dtype: DType, order: Sequence[int] = ()) -> View:
+        """An array whose axes lie in this order, the last with its elements side by side."""
+        order = order or good_order(shape)
         buffer = Buffer(self.printer.identifier(hint), dtype, tuple(shape[i] for i in order))
         return View(buffer, shape, dense_strides(shape, order))
 
-    def copy(self, formula: Formula, hint: str, fastest: int | None = None) -> View:
-        target = self.new(hint, formula.shape, formula.dtype, fastest)
+    def copy(self, formula: Formula, hint: str, last: int | None = None) -> View:
+        """If `last` is given, the axes lie in their usual order, but that one goes last."""
+        shape = formula.shape
+        order = good_order(shape, formula.views) if last is None else _ending(shape, last)
+        target = self.new(hint, shape, formula.dtype, order)
         self.steps.append(Statement(target, formula))
         return target
 
@@ -74,7 +84,7 @@ class Builder:
     def c_ordered(self, formula: Formula, hint: str = "value") -> View:
         if formula.view and formula.view.is_c_ordered:
             return formula.view
-        return self.copy(formula, hint, -1)
+        return self.copy(formula, hint, len(formula.shape) - 1)
 
     def require(self, condition: Formula) -> None:
         if condition.code != "True":
@@ -103,7 +113,7 @@ class Builder:
             return terms
         dtype = terms.dtype
         terms = terms.cast(total_dtype(terms, shape)) if name == "sum" else terms
-        total = self.new(hint, shape, terms.dtype)
+        total = self.new(hint, shape, terms.dtype, good_order(shape, terms.views))
         self.steps.append(
             Statement(total.broadcast(terms.shape), terms, reducer(name, terms.dtype))
         )
@@ -126,7 +136,9 @@ class Builder:
         axes = [axis for axis, length in enumerate(space) if length > 1]
         axis = min(axes, key=lambda axis: self.cycles(terms, wanted, axis))
         terms = terms._replace(views=tuple(self.repack(view, axis) for view in terms.views))
-        total = wanted if wanted.strides[axis] <= 1 else self.new("dot", shape, dtype, axis)
+        total = wanted
+        if wanted.strides[axis] > 1:
+            total = self.new("dot", shape, dtype, _ending(shape, axis))
         adds = reducer("sum", dtype) if in_parts else None
         self.steps.append(Statement(total.broadcast(space), terms, adds, axis))
         if total is not wanted:

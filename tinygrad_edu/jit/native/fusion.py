@@ -90,13 +90,16 @@ def holds(node: Node, statement: Statement) -> bool:
 def _loop_for(body: list[Node], wanted: Range, axis: int, needs: Needs) -> Loop:
     """The latest loop in `body` that a statement can join, or else a new one."""
     for node in reversed(body):
-        same = isinstance(node, Loop) and node.range == wanted
-        if isinstance(node, Loop) and same and all(_in_step(node, axis, *need) for need in needs):
+        if isinstance(node, Loop) and _can_join(node, wanted, axis, needs):
             return node
         if any(holds(node, writer) for writer, _ in needs):
             break  # it cannot run before what it reads is written
     body.append(loop := Loop(wanted))
     return loop
+
+
+def _can_join(loop: Loop, wanted: Range, axis: int, needs: Needs) -> bool:
+    return loop.range == wanted and all(_in_step(loop, axis, *need) for need in needs)
 
 
 def _in_step(loop: Loop, axis: int, writer: Statement, read: View) -> bool:

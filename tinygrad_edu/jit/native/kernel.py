@@ -20,9 +20,7 @@ def native_kernel(program: Program) -> Kernel:
     loops = "".join(f"{function.source}\n\n\n" for function in driver.functions)
     functions = _compiled(loops, *(function.name for function in driver.functions))
     _keep_freed_memory(driver.allocated)
-    namespace = driver.printer.namespace | functions
-    exec(compile(driver.source, f"<jit {driver.name}>", "exec"), namespace)
-    run = namespace[driver.name]
+    run = driver.definition()(functions)
     if repeat.can_loop(program, driver):
         many = _compiled(repeat.SOURCE, "repeat")["repeat"]
         loop = repeat.native_loop(program, driver, many, *functions.values())

@@ -104,7 +104,7 @@ class Lowering:
             return None
         view = self.builder.c_ordered(self.value(expr), "out")
         if view.buffer.source or view.buffer in self.outputs:
-            view = self.builder.copy(Formula.of(view), "out", -1)
+            view = self.builder.copy(Formula.of(view), "out", len(view.shape) - 1)
         view.buffer.shape = view.shape
         return view.buffer
 
@@ -191,6 +191,18 @@ class Lowering:
         self.steps.append(Statement(target, values, element_code.reducer("sum", dtype)))
         return Formula.of(out)
 
+    def overlap_add(self, expr: Expr) -> Formula | None:
+        """windows(out) += parts, where `windows` is the view that the op's own rule takes."""
+        (parts,), rule = expr.inputs, expr.op and expr.op.rule(0)
+        if not rule or dtype_of(expr).kind != "f":
+            return None
+        values = self.value(parts)
+        out = self.builder.new("overlapped", expr.value.shape, values.dtype)
+        target = out.moved(lambda array: rule(array, None, parts.value, **expr.params))
+        assert target is not None
+        self.steps.append(Statement(target, values, element_code.reducer("sum", values.dtype)))
+        return Formula.of(out)
+
 
 TRUTH = opaque(bool)
 RULES: dict[Any, Callable[[Lowering, Expr], Formula | None]] = {
@@ -198,6 +210,7 @@ RULES: dict[Any, Callable[[Lowering, Expr], Formula | None]] = {
     structure.concatenate: Lowering.concatenate,
     structure.gather: Lowering.gather,
     structure.scatter_add: Lowering.scatter_add,
+    TABLE.get("overlap_add"): Lowering.overlap_add,
     products.matmul: Lowering.matmul,
     **dict.fromkeys((reductions.sum, reductions.max, reductions.min), Lowering.reduce),
     **dict.fromkeys((PREDICATES[np.all], PREDICATES[np.any]), Lowering.reduce),

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from .to_llvm import VOCABULARY
 
 
 class Driver:
-    """`source` defines the function `name`. It runs in `printer.namespace`, with `functions`."""
+    """`source` defines the function `name`, which calls the loops in `functions`."""
 
     def __init__(self, program: Program) -> None:
         self.printer = printer = Printer()
@@ -45,7 +45,7 @@ class Driver:
             elif isinstance(stage, Pass):
                 self.share(stage)
             else:
-                name, arrays = self.define(stage, spanned=False)
+                name, arrays = self.add_loops(stage, spanned=False)
                 self.unless(f"{name}({_tuple(list(arrays.values()))})")
         self.all_native = [type(stage) for stage in stages] == [list] and all(self.outputs)
         results = [
@@ -63,7 +63,20 @@ class Driver:
             ]
         )
 
-    def define(self, statements: list[Statement], spanned: bool) -> tuple[str, dict[Buffer, str]]:
+    def definition(self) -> Callable[[dict[str, Any]], Any]:
+        """What makes the function of `source`, given the compiled loops by name."""
+        code = compile(self.source, f"<jit {self.name}>", "exec")
+        name, names = self.name, self.printer.namespace
+
+        def define(loops: dict[str, Any]) -> Any:
+            exec(code, namespace := names | loops)
+            return namespace[name]
+
+        return define
+
+    def add_loops(
+        self, statements: list[Statement], spanned: bool
+    ) -> tuple[str, dict[Buffer, str]]:
         """Add a function of loops. Returns its name, and the code for each of its arrays."""
         function = Function(self.printer.identifier("loops"), statements, self.shared, spanned)
         self.functions.append(function)
@@ -73,7 +86,7 @@ class Driver:
         self.lines += [f"if not {passed}:", "    return None"]
 
     def share(self, stage: Pass) -> None:
-        name, arrays = self.define(stage.statements, spanned=True)
+        name, arrays = self.add_loops(stage.statements, spanned=True)
         merges = {s.target.buffer: s.reducer.merge for s in stage.statements if s.reducer}
         own = {
             i: merges.get(buffer) if buffer in self.shared else None

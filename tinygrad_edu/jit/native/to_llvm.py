@@ -5,6 +5,7 @@ turn takes `lanes` elements, and every variable in it is a vector.
 """
 
 import ast
+import contextvars
 import functools
 import math
 import operator
@@ -54,7 +55,7 @@ def translate(source: str) -> str:
     module = ir.Module()
     for definition in ast.parse(source).body:
         assert isinstance(definition, ast.FunctionDef)
-        _Function(module, definition).run(definition.body)
+        contextvars.copy_context().run(_Function, module, definition)  # BUILDER is set only there
     return str(module)
 
 
@@ -112,6 +113,7 @@ class _Function:
             array = pointer_at(function.args[0], ITEMS_OFFSET + i * tuple.__itemsize__)
             dtype = np.dtype(ast.unparse(parameter.annotation or parameter))
             self.arrays[parameter.arg] = _Array(pointer_at(array, DATA_OFFSET), dtype)
+        self.run(definition.body)
 
     def run(self, body: list[ast.stmt]) -> None:
         for node in body:
