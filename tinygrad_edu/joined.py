@@ -38,7 +38,7 @@ class Joined:
         """The values and the gradients, or None if these parameters no longer go together."""
         values, grads = [], []
         for p in self.params:
-            if type(p._grad) is not np.ndarray or p._grad.dtype != self.dtype:
+            if not isinstance(p._grad, np.ndarray) or p._grad.dtype != self.dtype:
                 return None
             values.append(values_of(p).ravel())
             grads.append(p._grad.ravel())
@@ -60,12 +60,12 @@ class Joined:
             }
 
 
-def join(params: Sequence[Tensor], states: list[State]) -> Joined | None:
-    """The small parameters with a gradient that share the first one's dtype and step count."""
+def join(params: Sequence[Tensor], states: list[State], moving: list[bool]) -> Joined | None:
+    """Of the parameters that take a step, the small ones with the first's dtype and step count."""
     places = [
         i
         for i, p in enumerate(params)
-        if type(p._grad) is type(values_of(p)) is np.ndarray and p._grad.size <= SMALL
+        if moving[i] and type(values_of(p)) is np.ndarray and p.size <= SMALL
     ]
 
     def kind(i: int) -> object:

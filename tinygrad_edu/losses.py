@@ -43,12 +43,23 @@ def binary_cross_entropy_with_logits(
 
 
 @named
-def cross_entropy(input: Operand, target: Operand, reduction: str = "mean") -> Tensor:
+def cross_entropy(
+    input: Operand,
+    target: Operand,
+    reduction: str = "mean",
+    *,
+    ignore_index: int = -100,
+    **lacking: object,
+) -> Tensor:
     """-log softmax(input) at the right class.
 
     `input` has a row of logits for each example. `target` has a whole-number label for each, or a
-    row of probabilities.
+    row of probabilities. A row whose label is `ignore_index` costs 0, and does not count in a mean.
     """
+    if lacking:
+        raise TypeError(
+            f"cross_entropy lacks {', '.join(lacking)}=; of PyTorch's options it has ignore_index="
+        )
     logits, target = _tensor(input), _tensor(target)
     if logits.ndim not in (1, 2):
         raise ValueError(f"logits must have shape (N, C), not {logits.shape}; use reshape(-1, C)")
@@ -73,11 +84,18 @@ def cross_entropy(input: Operand, target: Operand, reduction: str = "mean") -> T
         )
     if target.dtype.kind not in "iu":
         raise TypeError(f"class labels must be integers, not {target.dtype}; use .astype(int)")
-    last = logits.shape[-1] - 1
+    last, rows = logits.shape[-1] - 1, [np.arange(length) for length in target.shape]
+    if not 0 <= ignore_index <= last and all_between(values_of(target), 0, last):
+        return _reduce(-log_p[(*rows, target)], reduction)
+    counts = target != ignore_index
+    target = where(counts, target, 0)
     if not all_between(values_of(target), 0, last):
         raise ValueError(f"class labels must lie in 0..{last}, but {_span(target)}; renumber them")
-    rows = [np.arange(length) for length in target.shape]
-    return _reduce(-log_p[(*rows, target)], reduction)
+    losses = where(counts, -log_p[(*rows, target)], 0)
+    if reduction == "mean":
+        count: Operand = np.sum(counts).astype(losses.dtype)
+        return losses.sum() / count
+    return _reduce(losses, reduction)
 
 
 def _tensor(x: Operand) -> Tensor:

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .core.buffer import assign, values_of
+from .core.buffer import assign, values_of, writable
+from .core.functions import norm
 from .core.hints import Absent, GradientError, describe
 from .core.tensor import Tensor
 from .joined import Joined, State, join
 from .ops.op import Array
 from .ops.predicates import is_finite
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "clip_grad_norm_"]
 
 
 class Optimizer:
@@ -95,9 +96,9 @@ class Optimizer:
     def _update_joined(self) -> tuple[Array, State] | None:
         """The update of the small parameters as one vector, if they can take it that way."""
         vectors = self._joined and self._joined.vectors()
-        # An `update` of yours may look at a parameter's shape or norm, so it gets one at a time.
-        if not vectors and type(self) in (SGD, Adam, AdamW) and "update" not in vars(self):
-            self._joined = join(self.params, self.state)
+        if not vectors and self._can_join():
+            moving = [type(p._grad) is np.ndarray for p in self.params]
+            self._joined = join(self.params, self.state, moving)
             vectors = self._joined and self._joined.vectors()
         if self._joined and vectors:
             value, state = self.update(*vectors, self._joined.state)
@@ -105,6 +106,10 @@ class Optimizer:
                 return value, state
         self._separate()  # to find which of them is at fault
         return None
+
+    def _can_join(self) -> bool:
+        """Your own `update` may look at a parameter's shape or norm, so it gets one at a time."""
+        return type(self) in (SGD, Adam, AdamW) and "update" not in vars(self)
 
     def _separate(self) -> None:
         if self._joined:
@@ -250,6 +255,37 @@ class AdamW(Adam):
     def decay(self, value: Array, grad: Array) -> tuple[Array, Array]:
         """The value and the gradient after weight decay, which here shrinks the value."""
         return value * (1 - self.lr * self.weight_decay), grad
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0
+) -> float:
+    """Scale all the gradients alike, so that as one vector they are no longer than `max_norm`.
+
+    It returns the length that they had. If that is not finite, it raises and changes nothing.
+    """
+    if not max_norm >= 0 or not norm_type > 0:
+        raise ValueError(f"max_norm and norm_type must be positive, not {max_norm} and {norm_type}")
+    given = [parameters] if isinstance(parameters, Tensor) else dict.fromkeys(parameters)
+    params = [p for p in given if p._grad is not None and p.size]
+    if not params:
+        return 0.0
+    grads = np.concatenate([p._grad.reshape(-1) for p in params])
+    if norm_type == 2:
+        length = norm(grads)
+    elif norm_type == math.inf:
+        length = np.abs(grads).max()
+    else:
+        length = (np.abs(grads).astype(np.float64) ** norm_type).sum() ** (1 / norm_type)
+    if not is_finite(length):
+        raise GradientError(
+            "the gradients cannot be clipped, as their length is not finite. "
+            "tinygrad_edu.study.explain(loss) shows where from."
+        )
+    factor = np.minimum(max_norm / (length + 1e-6), 1.0)  # the 1e-6 is PyTorch's
+    for p in params:
+        p._grad = writable(p._grad * factor, p.dtype)
+    return length.item()  # type: ignore[no-any-return]
 
 
 def _setting(name: str, value: float, below: float = math.inf) -> float:

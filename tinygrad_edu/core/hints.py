@@ -50,7 +50,11 @@ METHODS = {
 NN_NAMES = {
     "Parameter": "Tensor(values, requires_grad=True)",
     "ModuleList": "a plain list",
-    "Embedding": "table[indices], where table is a Tensor",
+    "functional": "nn.conv2d, nn.cross_entropy, tg.relu and so on",
+    "utils": "optim.clip_grad_norm_",
+    "RNN": "nn.RNNCell in a loop",
+    "LSTM": "nn.LSTMCell in a loop",
+    "MultiheadAttention": "nn.Linear and nn.scaled_dot_product_attention",
     "MSELoss": "nn.mse_loss",
     "BCELoss": "nn.binary_cross_entropy",
     "BCEWithLogitsLoss": "nn.binary_cross_entropy_with_logits",

@@ -313,7 +313,7 @@ class Capture(Guards):
         """A module's first call labels its parameters. The compiled call does that for it."""
         if isinstance(space := vars(module), Namespace):
             space.preset("_called", True)
-            space.preset("_path", "")  # which only the study tools read
+            space.preset("_module_path", "")  # which only the study tools read
             local = self.originals[id(module)]
             self.first_calls[f"if not {local}._called: {local}._label()"] = None
             if not space.real.get("_called"):

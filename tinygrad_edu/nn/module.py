@@ -3,7 +3,7 @@
 import types
 import warnings
 from collections.abc import Container, Iterator, Mapping, Set
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,10 @@ from . import holders
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+P = ParamSpec("P")
+T = TypeVar("T", covariant=True)
+
+_BOOKKEEPING = ("_called", "_module_path", "_state_paths")
 _Place = tuple[Any, object, Any]  # a tensor or an array, what holds it, and under which key
 
 
@@ -29,7 +33,10 @@ def _is_parameter(x: object) -> TypeGuard[Tensor]:
 
 
 def _is_array(x: object) -> bool:
-    return isinstance(x, Tensor) or (isinstance(x, np.ndarray) and x.dtype.kind in "fiubc")
+    """Arithmetic turns a 0-d array into a NumPy number, so those count too."""
+    return isinstance(x, Tensor) or (
+        isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiubc"
+    )
 
 
 def _in_containers(value: object) -> Mapping[Any, Any] | None:
@@ -48,6 +55,16 @@ def _anywhere(value: object) -> Mapping[Any, Any] | None:
     return value._children() if isinstance(value, Module) else holders.contents(value)
 
 
+class _Forward(Protocol[P, T]):
+    """Gives a call of a module the signature of its `forward`, for type checkers."""
+
+    _called: bool
+    _module_path: str
+
+    def _label(self) -> None: ...
+    def forward(self, *args: P.args, **kwargs: P.kwargs) -> T: ...
+
+
 class Module:
     """Subclass it, keep tensors and other modules in attributes, and write `forward`.
 
@@ -55,20 +72,21 @@ class Module:
     attributes hold is searched too: lists, dicts, other objects and closures.
     """
 
+    training = True  # until eval()
+    _shown: tuple[str, ...] = ()  # the attributes that repr shows
     _called = False
-    _path = ""  # its place in the model that it is part of
-    _saved: frozenset[str] | None = None  # where it held arrays before its first call
+    _module_path = ""  # its place in the model that it is part of
+    _state_paths: frozenset[str] | None = None  # where it held arrays before its first call
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What a call of the module computes."""
         raise NotImplementedError(f"{type(self).__name__} needs a forward method")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+    def __call__(self: _Forward[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `forward`."""
         if not self._called:
             self._label()
-        result: Tensor = run_as(type(self).__name__, self._path, self.forward, args, kwargs)
-        return result
+        return run_as(type(self).__name__, self._module_path, self.forward, args, kwargs)
 
     def __setattr__(self, name: str, value: object) -> None:
         if _is_parameter(vars(self).get(name)) and value is not None and not _is_parameter(value):
@@ -77,13 +95,26 @@ class Module:
                 f"values write {name}.data = ..., and to freeze it {name}.requires_grad = False."
             )
         super().__setattr__(name, value)
-        if self._saved is not None and not in_a_call() and _arrays_in(value):  # you set it
-            paths = [dotted(path) for path, _, _ in self._arrays() if path[0] == name]
-            super().__setattr__("_saved", self._saved.union(paths))
+        if self._state_paths is not None and not in_a_call() and _arrays_in(value):  # you set it
+            paths = [path for path in self._array_paths() if path.partition(".")[0] == name]
+            super().__setattr__("_state_paths", self._state_paths.union(paths))
 
     def __repr__(self) -> str:
-        shapes = [f"{path}: {x.shape}" for path, x in self._members() if _is_parameter(x)]
-        return f"{type(self).__name__}({', '.join(shapes)})"
+        modules = {path: x for path, x in self._members() if isinstance(x, Module)}
+        parts: dict[str, list[str]] = {path: [] for path in modules}
+        lines = {}
+        for path, x in self._members():
+            owner = max((p for p in modules if path.startswith(f"{p}.") or not p), key=len)
+            name = path.removeprefix(owner).lstrip(".")
+            if isinstance(x, Module):
+                depth = sum(path.startswith(f"{p}.") or not p for p in modules)
+                lines[path] = f"{'  ' * depth}{name}: " if path else ""
+            elif _is_parameter(x):
+                parts[owner].append(f"{name}: {x.shape}")
+        for path, module in modules.items():
+            parts[path] += [f"{name}={getattr(module, name)!r}" for name in module._shown]
+            lines[path] += f"{type(module).__name__}({', '.join(parts[path])})"
+        return "\n".join(lines.values())
 
     # Finding what it holds
 
@@ -94,12 +125,12 @@ class Module:
         for path, member in self._members():
             if isinstance(member, Module):
                 if not member._called:
-                    saved = frozenset(dotted(path) for path, _, _ in member._arrays())
-                    vars(member).update(_called=True, _saved=saved)
-                vars(member)["_path"] = path
+                    saved = frozenset(member._array_paths())
+                    vars(member).update(_called=True, _state_paths=saved)
+                vars(member)["_module_path"] = path
 
     def _children(self) -> Mapping[Any, Any]:
-        return {name: x for name, x in vars(self).items() if name not in vars(Module)}
+        return {name: x for name, x in vars(self).items() if name not in _BOOKKEEPING}
 
     def _members(self) -> list[tuple[str, "Module | Tensor"]]:
         """This module and every module and tensor in it, each once, with its path."""
@@ -135,6 +166,9 @@ class Module:
             items = self._children() if holder is self else _in_records(holder) or {}
             yield from (((*path, key), holder, x) for key, x in items.items() if _is_array(x))
 
+    def _array_paths(self) -> list[str]:
+        return [dotted(path) for path, _, x in self._arrays() if not isinstance(x, np.generic)]
+
     def _places(self) -> tuple[dict[str, _Place], dict[str, _Place]]:
         """Its state by path, and what only `forward` has made."""
         members = self._members()
@@ -144,13 +178,34 @@ class Module:
         for prefix, module in members:
             if not isinstance(module, Module):
                 continue
+            saved = module._array_paths() if module._state_paths is None else module._state_paths
             for inner, holder, x in module._arrays():
                 path = dotted((prefix, *inner) if prefix else inner)
-                is_state = module._saved is None or dotted(inner) in module._saved
+                is_state = dotted(inner) in saved
                 is_state &= tensors.get(id(x), path) == path  # once, under its first path
                 (state if is_state else kept)[path] = x, holder, inner[-1]
         state |= {path: (x, None, None) for path, x in self.named_parameters()}
         return {path: state[path] for path in [*tensors.values(), *state] if path in state}, kept
+
+    def modules(self) -> list["Module"]:
+        """This module and each one in it, once."""
+        return [member for _, member in self._members() if isinstance(member, Module)]
+
+    def train(self, mode: bool = True) -> Self:
+        """Set `training` on every module in it, which Dropout and BatchNorm look at."""
+        if not isinstance(mode, bool):
+            raise TypeError(f"train takes True or False, not {mode!r}; it does not fit the model")
+        for module in Module.modules(self):
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """For predictions: no dropout, and batch normalisation by its running statistics."""
+        return Module.train(self, False)
+
+    def register_buffer(self, name: str, values: "ArrayLike | Tensor") -> None:
+        """PyTorch's way to write `self.name = values`. Here every array attribute is saved."""
+        setattr(self, name, values if isinstance(values, Tensor) else np.array(values))
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each parameter once, with its path, such as "0.weight"."""

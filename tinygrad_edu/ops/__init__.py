@@ -3,12 +3,12 @@
 import copyreg
 from typing import Any
 
-from . import elementwise, products, reductions, structure
+from . import elementwise, products, reductions, structure, windows
 from .op import NONZERO, POSITIVE, PROBABILITY, REAL, Domain, Op
 
 TABLE: dict[str, Op] = {
     op.name: op
-    for module in (elementwise, products, reductions, structure)
+    for module in (elementwise, products, reductions, structure, windows)
     for op in vars(module).values()
     if isinstance(op, Op) and op.vjps is not None
 }

@@ -6,7 +6,7 @@ A rule gets that gradient as `grad`, the op's result as `out`, and then the op's
 import numpy as np
 
 from .op import NONZERO, POSITIVE, PROBABILITY, REAL, Array, Domain, Op
-from .shortcuts import in_floats
+from .shortcuts import at_least_zero, in_floats, zero_unless
 
 # Arithmetic
 
@@ -199,8 +199,8 @@ absolute = Op(
 )
 relu = Op(
     "relu",
-    lambda x: np.maximum(x, 0),
-    vjps=[lambda grad, out, x: where(x > 0, grad, 0)],
+    at_least_zero,
+    vjps=[lambda grad, out, x: zero_unless(x > 0, grad)],
     doc="x where it is positive, and 0 elsewhere. Its derivative is 1 there, and 0 elsewhere.",
     elementwise=True,
     fresh=True,
