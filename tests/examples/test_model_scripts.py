@@ -51,3 +51,37 @@ def test_char_mlp_learns_more_than_how_common_each_letter_is(run, capsys):
     *_, last, invented = capsys.readouterr().out.splitlines()
     assert float(last.split()[-1]) < -np.sum(shares * np.log(shares)) - 1
     assert len(invented.split()) > 5
+
+
+@pytest.fixture
+def run_shorter(tmp_path, monkeypatch):
+    """Run an example with one of its settings changed, and give its variables."""
+
+    def run(name, setting, shorter):
+        code = (EXAMPLES / name).read_text(encoding="utf-8")
+        assert code.count(setting) == 1
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name])
+        variables = {"__file__": str(EXAMPLES / name), "__name__": "example"}
+        exec(code.replace(setting, shorter), variables)
+        assert (tmp_path / name).with_suffix(".png").exists()
+        return variables
+
+    return run
+
+
+def test_the_cnn_reads_held_out_digits(run_shorter):
+    pytest.importorskip("sklearn")
+    assert run_shorter("digits_cnn.py", "= 15, 32", "= 4, 32")["accuracies"][-1] >= 0.98
+
+
+def test_the_gpt_beats_a_bigram_model(run_shorter):
+    script = run_shorter("char_gpt.py", "= 32, 64, 4, 2, 16, 1500", "= 8, 64, 4, 1, 32, 600")
+    assert script["gpt"] < script["bigram"] - 0.1
+
+
+def test_the_lstm_recalls_and_its_gradient_lasts(run_shorter):
+    script = run_shorter("rnn_vs_lstm.py", "= 100, 4, 24, 32, 200", "= 30, 2, 16, 32, 80")
+    rnn, lstm = (line.get_ydata() for line in script["gradient_axes"].lines)
+    assert rnn[0] < 1e-4 * rnn[-1] and lstm[0] > 0.1 * lstm[-1]
+    assert script["accuracies"]["LSTM"] > 0.95
