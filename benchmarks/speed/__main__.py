@@ -1,10 +1,9 @@
 """Time this library beside its peers, as Markdown tables. Needs the extra "bench", and Linux.
 
-python benchmarks/speed [steps] [others] [start] [book] [derivatives] [tools]
+python benchmarks/speed [steps] [others] [networks] [start] [book] [derivatives] [tools]
 """
 
 import importlib
-import os
 import statistics
 import sys
 import tempfile
@@ -12,30 +11,30 @@ from contextlib import ExitStack
 from pathlib import Path
 from subprocess import PIPE, Popen
 
+import networks
+import numpy as np
 from contenders import CONTENDERS
 from timing import check_equal, process, side_by_side, table
 from workloads import BOOK, MAIN, OTHERS
 
 ONE = Path(__file__).with_name("one.py")
-# Left alone, glibc may return freed arrays to the system at every step. That doubles the time of
-# whichever contender it happens to hit.
-KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 TOLERANCE = {"float64": 1e-9, "float32": 1e-4}
+# How far apart the weights may end, as a share of their length. Adam scales even a gradient that
+# is pure rounding up to a full step, so float32 runs drift apart.
+DRIFT = {"float64": 1e-9, "float32": 2e-3}
 EAGER = ["PyTorch", "PyTorch, fused", "autograd", "MyGrad", "MyGrad, unguarded"]
+JAX = ["JAX, jit", "JAX, jit, synchronous", "JAX, jit, unrolled"]
+# Each is one of ours against the fastest of these peers that ran.
 RATIOS = {
     "plain, against PyTorch": ("plain", ["PyTorch"]),
-    "plain, against the fastest eager peer at its defaults": (
-        "plain",
-        ["PyTorch", "autograd", "MyGrad"],
-    ),
-    "plain, against the fastest eager peer, tuned": ("plain", EAGER),
-    "jit, against PyTorch": ("jit", ["PyTorch"]),
+    "plain, against MyGrad": ("plain", ["MyGrad, unguarded"]),
+    "plain, against the fastest eager peer": ("plain", [*EAGER, "PyTorch, tuned"]),
+    "jit, against the fastest eager peer": ("jit", [*EAGER, "PyTorch, tuned"]),
     "jit, against NumPy by hand": ("jit", ["NumPy by hand"]),
-    "Numba, against PyTorch": ("jit, Numba", ["PyTorch"]),
-    "Numba, against JAX's jit": ("jit, Numba", ["JAX, jit", "JAX, jit, synchronous"]),
-    "the steps, both with x transposed": ("jit, Numba, x transposed", ["JAX, jit, x transposed"]),
+    "Numba, against the fastest peer": ("jit, Numba", [*EAGER, "PyTorch, tuned", *JAX]),
+    "the same, with x transposed": ("jit, Numba, x transposed", ["JAX, jit, x transposed"]),
     "Numba's repeat, against JAX's scan": ("jit, Numba, repeat", ["JAX, scan"]),
-    "the loops, both with x transposed": (
+    "the loops, with x transposed": (
         "jit, Numba, repeat, x transposed",
         ["JAX, scan, x transposed"],
     ),
@@ -44,32 +43,54 @@ RATIOS = {
 
 def worker(name, work, workers):
     """`run(n)` in a process of its own. In a shared one, JAX's steps can take twice as long."""
-    command, env = [sys.executable, ONE, name, work.name], os.environ | KEEP_HEAP
-    child = workers.enter_context(Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=env))
+    command = [sys.executable, ONE, name, work.name]
+    child = workers.enter_context(Popen(command, stdin=PIPE, stdout=PIPE, text=True))
 
-    def run(n):
-        print(n, file=child.stdin, flush=True)
+    def run(n, weights_file=""):
+        print(n, weights_file, file=child.stdin, flush=True)
         return float(child.stdout.readline().split()[0])
 
     return run
 
 
-def steps(workloads=MAIN):
+def check_training_agrees(runs, work):
+    """After 20 steps, every contender has the same loss and the same weights."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = {name: Path(folder, f"{i}.npy") for i, name in enumerate(runs)}
+        losses = {name: run(20, files[name]) for name, run in runs.items()}
+        weights = {name: np.load(file) for name, file in files.items() if file.exists()}
+    check_equal({name: losses[name] for name in weights}, TOLERANCE[work.dtype])
+    for name, theirs in weights.items():
+        gap = np.linalg.norm(theirs - weights["plain"]) / np.linalg.norm(theirs)
+        assert gap <= DRIFT[work.dtype], f"{work.name}: the weights of {name} differ by {gap:.1e}"
+
+
+def steps(workloads, contenders=lambda work: CONTENDERS):
     times = {}
     for work in workloads:
         with ExitStack() as workers:
-            runs = {name: worker(name, work, workers) for name in CONTENDERS}
-            check_equal({name: run(20) for name, run in runs.items()}, TOLERANCE[work.dtype])
+            runs = {name: worker(name, work, workers) for name in contenders(work)}
+            check_training_agrees(runs, work)
             times[work.name] = side_by_side(runs)
     table("µs per step", times, 1e6)
     ratios = {
         name: {
-            title: min(column[peer] for peer in peers) / column[ours]
+            title: min(column[peer] for peer in peers if peer in column) / column[ours]
             for title, (ours, peers) in RATIOS.items()
+            if ours in column and column.keys() & peers
         }
         for name, column in times.items()
     }
     table("times as fast", ratios)
+
+
+def deep_networks():
+    steps(networks.NETWORKS, networks.contenders)
+    seconds = {}
+    for work in networks.NETWORKS:
+        with tempfile.TemporaryDirectory() as cache:
+            seconds[work.name] = {"jit, Numba": alone("jit, Numba", work, 3, cache)[0]}
+    table("seconds to first results", seconds)
 
 
 def alone(name, work, count, cache):
@@ -124,8 +145,9 @@ def book():
 
 
 SECTIONS = {
-    "steps": steps,
+    "steps": lambda: steps(MAIN),
     "others": lambda: steps(OTHERS),
+    "networks": deep_networks,
     "start": start,
     "book": book,
     "derivatives": lambda: importlib.import_module("derivatives").main(),

@@ -1,6 +1,7 @@
 """The same training step in each library. Each returns `run(n)`: n steps, then the last loss.
 
-Data is converted to the library's own type beforehand, and every step computes its loss.
+`run.weights()` gives the weights as they are then. Data is converted to the library's own type
+beforehand, and every step computes its loss.
 """
 
 import functools
@@ -10,12 +11,13 @@ import numpy as np
 from workloads import BETA1, BETA2, EPS, LR, MOMENTUM
 
 
-def looped(step):
+def looped(step, weights):
     def run(n):
         for _ in range(n):
             loss = step()
         return float(loss.item())
 
+    run.weights = weights
     return run
 
 
@@ -26,7 +28,7 @@ def forward(params, x, activation):
 
 
 def ours(work, backend=None, repeat=False, transposed=False):
-    from tinygrad_edu import Tensor, nn, optim
+    from tinygrad_edu import Tensor, nn
 
     x, y, params = work.arrays()
     x, y = Tensor(np.asfortranarray(x) if transposed else x), Tensor(y)
@@ -42,6 +44,12 @@ def ours(work, backend=None, repeat=False, transposed=False):
         "softmax": nn.cross_entropy,
         "squared": nn.mse_loss,
     }[work.loss]
+    return our_steps(work, model, criterion, x, y, backend, repeat)
+
+
+def our_steps(work, model, criterion, x, y, backend=None, repeat=False):
+    from tinygrad_edu import optim
+
     if work.optimizer == "adam":
         opt = optim.Adam(model.parameters(), LR)
     else:
@@ -58,9 +66,12 @@ def ours(work, backend=None, repeat=False, transposed=False):
         from tinygrad_edu.jit import jit
 
         step = jit(step, backend=backend)
-    if repeat:
-        return lambda n: step.repeat(n, x, y)[-1].item()
-    return looped(functools.partial(step, x, y))
+
+    def run(n):
+        return step.repeat(n, x, y)[-1].item()
+
+    run.weights = lambda: model.state_dict().values()
+    return run if repeat else looped(functools.partial(step, x, y), run.weights)
 
 
 def pytorch(work, fused=None):
@@ -92,7 +103,7 @@ def pytorch(work, fused=None):
         opt.step()
         return loss
 
-    return looped(step)
+    return looped(step, lambda: [p.detach().numpy().T for p in params])
 
 
 def jax(work, scan=False, asynchronous=True, transposed=False):
@@ -120,6 +131,13 @@ def jax(work, scan=False, asynchronous=True, transposed=False):
             return ((z - y) ** 2).mean()
         # Quicker than jax.nn.softplus on most. With `maximum`, the slope at 0 would be wrong.
         return (jnp.where(z >= 0, z, 0) - y * z + jnp.log1p(jnp.exp(-jnp.abs(z)))).mean()
+
+    return jax_steps(work, loss_of, x, y, params, scan)
+
+
+def jax_steps(work, loss_of, x, y, params, scan=False):
+    import jax
+    import jax.numpy as jnp
 
     def step(state, x, y):
         params, m, v, t = state
@@ -155,6 +173,7 @@ def jax(work, scan=False, asynchronous=True, transposed=False):
             state, loss = one(state, x, y)
         return float(loss)
 
+    run.weights = lambda: state[0]
     return run
 
 
@@ -204,7 +223,7 @@ def autograd(work):
         update(grads)
         return loss
 
-    return looped(step)
+    return looped(step, lambda: params)
 
 
 def mygrad(work, guard=True):
@@ -228,7 +247,8 @@ def mygrad(work, guard=True):
         return loss
 
     # Its guard stops writes to arrays in a graph, as ours does. Turning it off is its speed tip.
-    return looped(step) if guard else mg.mem_guard_off(looped(step))
+    run = looped(step, lambda: [p.data for p in params])
+    return run if guard else functools.wraps(run)(mg.mem_guard_off(run))
 
 
 def by_hand(work):
@@ -267,7 +287,7 @@ def by_hand(work):
         update(grads)
         return loss
 
-    return looped(step)
+    return looped(step, lambda: params)
 
 
 CONTENDERS = {

@@ -2,13 +2,15 @@
 
 import gc
 import os
+import statistics
 import subprocess
 import sys
 import time
 
 import numpy as np
 
-ROUNDS, SAMPLES, SECONDS = 11, 10, 0.02
+ROUNDS, SAMPLES, SECONDS = 5, 5, 0.02
+SETTLE = 0.1  # seconds for the last library's threads to stop spinning
 
 
 def clock(run, n):
@@ -18,10 +20,7 @@ def clock(run, n):
 
 
 def side_by_side(runs):
-    """The best seconds per step of each `run(n)`, over rounds in which all take turns.
-
-    Other work on the host only ever adds time, as do the last library's threads while they spin.
-    """
+    """The median seconds per step of each `run(n)`, over rounds in which all take turns."""
     counts = dict.fromkeys(runs, 1)
     for name, run in runs.items():
         for _ in range(3):
@@ -32,8 +31,10 @@ def side_by_side(runs):
     samples = {name: [] for name in runs}
     for _ in range(ROUNDS):
         for name, run in runs.items():
+            time.sleep(SETTLE)
+            run(counts[name])
             samples[name] += [clock(run, counts[name]) for _ in range(SAMPLES)]
-    return {name: min(times) for name, times in samples.items()}
+    return {name: statistics.median(times) for name, times in samples.items()}
 
 
 def calls(functions):
