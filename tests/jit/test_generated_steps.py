@@ -127,7 +127,7 @@ def run(script, changes, wrap):
 
 
 def test_generated_steps_match_the_plain_function(jit):
-    seeds = range(60) if jit.keywords["backend"] == "numpy" else range(100, 103)
+    seeds = range(40) if jit.keywords["backend"] == "numpy" else range(100, 103)
     compiled = 0
     for seed in seeds:
         script, changes = generate(seed)

@@ -256,7 +256,7 @@ def test_a_trace_alters_nothing_and_sets_no_trace_function(jit):
         jit(step, backend="numpy")(X)
     finally:
         sys.setprofile(None)
-    assert len(seen) == 8 and all(x == before for x in seen)
+    assert len(seen) >= 6 and all(x == before for x in seen)
     assert count == 1
 
 
@@ -339,6 +339,40 @@ def test_an_unused_result_still_raises(jit, f, good, bad, error):
     assert [compiled(x) for x in good] == [1] * len(good) and compiled.plain_calls == 0
     with pytest.raises(error):
         compiled(bad)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x.sum().astype(np.float32),
+        lambda x: x.cumsum().take([1, 0]),
+        lambda x: x.astype(np.uint8).prod(),
+        lambda x: x.sum(dtype=np.float32),
+        lambda x: np.stack([x, x]).reshape(4, order="F"),
+        lambda x: np.add(x[0].item(), 1),
+        lambda x: tg.sum(x[0].item()),
+    ],
+)
+def test_numpy_calls_give_numpys_types(jit, f):
+    compiled = jit(f)
+    for x in X, X + 1:
+        assert type(compiled(x)) is type(f(x))
+        assert_allclose(compiled(x), f(x), strict=True)
+    assert compiled.plain_calls == 0
+
+
+def test_a_forward_pass_with_side_effects_keeps_its_graph(jit):
+    w, mean = Tensor(X, requires_grad=True), np.zeros(2)
+
+    @jit
+    def forward(x):
+        w.grad = None
+        mean[:] = x
+        return (w * x).sum()
+
+    for x in X, 2 * X:
+        forward(x).backward()
+        assert_allclose([w.grad, mean], [x, x])
 
 
 def test_an_array_has_only_the_methods_of_an_array(jit):

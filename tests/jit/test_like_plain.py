@@ -1,5 +1,6 @@
 """Steps as users write them. Each case builds (step, arguments of call i, state to look at)."""
 
+import argparse
 import collections
 import contextlib
 import dataclasses
@@ -605,13 +606,41 @@ def draws_on_either_side_of_a_branch():
     rng = np.random.default_rng(0)
 
     def step(x, scale):
-        batch = X[rng.integers(len(X), size=4)][rng.permutation(4)]
+        batch = X[rng.integers(len(X), size=4)][rng.permutation(4)] + rng.choice(LABELS)
         rng.random(3)  # which is unused, and still moves the generator
         if rng.random() < 0.5:
             return batch + rng.uniform(0, scale)
         return batch * rng.normal(x.mean(), np.abs(x), (4, 3))
 
     return step, lambda i: (X[i], i + 1.0), rng.random
+
+
+@compiled
+def a_step_that_reads_the_optimizers_state():
+    return training(update=lambda opt: [opt.step(), opt.state[0].update(m=opt.state[0]["m"] / 2)])
+
+
+@compiled
+def a_parameter_that_gets_no_gradient():
+    model = nn.Sequential(nn.Linear(3, 2, rng=0), nn.Linear(2, 2, rng=1))
+    return training(lambda f, x, y: nn.mse_loss(f[0](x), y), model=model)
+
+
+@compiled
+def settings_of_which_only_the_unread_are_unknown():
+    settings = argparse.Namespace(scale=2.0, log=open)
+    return lambda x: x * settings.scale, lambda i: setattr(settings, "scale", i) or (X[i],), list
+
+
+@uncompiled
+def a_dict_whose_order_changes():
+    queue = {"a": 1, "b": 2}
+
+    def step():
+        first = next(iter(queue))
+        queue[first] = queue.pop(first)
+
+    return step, lambda i: (), lambda: queue
 
 
 @uncompiled

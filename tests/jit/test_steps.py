@@ -80,7 +80,7 @@ def test_calls_and_repeat_follow_the_plain_function(jit, settings, x, y, toleran
     assert_allclose([loss.item() for loss in kept] + losses.tolist(), expected, rtol=tolerance)
     assert losses.dtype == kept[0].dtype == run.opt.params[0].dtype
     assert_same_state(run, plain, tolerance)
-    assert step.plain_calls == 0 and step.traces <= 2
+    assert step.plain_calls == 0 and step.traces == 1
 
 
 def test_state_changed_between_calls(jit):
@@ -100,7 +100,7 @@ def test_state_changed_between_calls(jit):
         this.opt.load_state_dict(saved[1])
         call(X, Y)
     assert_same_state(run, plain)
-    assert step.plain_calls == 0 and step.traces <= 2
+    assert step.plain_calls == 0 and step.traces == 1
 
 
 def test_earlier_results_and_gradients_stay_as_they_were(jit):

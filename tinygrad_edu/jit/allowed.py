@@ -65,11 +65,12 @@ PURE = {
     "numbers": "Number Real Integral",
     "numpy": """ndarray dtype finfo iinfo errstate array asarray copy zeros ones full eye identity
         arange linspace logspace tri full_like meshgrid indices ndindex tril_indices triu_indices
-        diag_indices result_type broadcast_shapes append argpartition argwhere average bincount
-        column_stack convolve corrcoef correlate cov cross cumprod cumsum diag diagonal diff
-        digitize einsum flatnonzero flip inner interp isin kron median moveaxis nan_to_num nanmax
-        nanmean nanmin nanstd nansum pad partition percentile polyval ptp quantile repeat roll
-        searchsorted sinc sort take take_along_axis tensordot tile trace tril triu unique vdot""",
+        diag_indices result_type issubdtype broadcast_shapes append argpartition argwhere average
+        bincount column_stack convolve corrcoef correlate cov cross cumprod cumsum diag diagonal
+        diff digitize einsum flatnonzero flip inner interp isin kron median moveaxis nan_to_num
+        nanmax nanmean nanmin nanstd nansum pad partition percentile polyval ptp quantile repeat
+        roll searchsorted sinc sort take take_along_axis tensordot tile trace tril triu unique
+        vdot""",
     "numpy.linalg": "cholesky det eigvalsh inv matrix_power pinv solve",
     "numpy.lib.stride_tricks": "sliding_window_view",
 }
@@ -82,7 +83,7 @@ _PURE = {
     for name in names.split()
 }
 _PACKAGE = __name__.partition(".")[0]
-_ENGINE = {"core", "ops", "nn", "losses", "optim", "transforms", "nested"}
+_ENGINE = {"core", "ops", "nn", "losses", "optim", "joined", "transforms", "nested"}
 _ERRSTATE_WRAPPER = np.errstate()(abs).__code__
 _ATOMS = (types.NoneType, bool, int, float, complex, str, bytes, range, types.EllipsisType, object)
 
@@ -214,6 +215,4 @@ def is_data_only(kind: type) -> bool:
 
 def same(a: Any, b: Any) -> bool:
     """Whether two atoms act alike. 1, 1.0 and True do not, nor do 0.0 and -0.0."""
-    if type(a) is not type(b) or (a != b and a == a):
-        return False
-    return (type(a) in (int, float, str) and bool(a == b and a)) or repr(a) == repr(b)
+    return type(a) is type(b) and repr(a) == repr(b) and bool(a == b or a != a)

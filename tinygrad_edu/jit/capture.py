@@ -15,24 +15,18 @@ from typing import Any
 import numpy as np
 
 from ..core.modes import grad_mode
+from ..core.origin import in_a_call
 from ..core.tensor import Tensor
 from ..ops import TABLE, Op
 from ..symbolic.expr import Untraceable
 from . import allowed
 from .allowed import is_atom, is_engine, not_allowed
 from .guards import Guards, Source
-from .lazy_copies import (
-    Globals,
-    Holder,
-    ModuleCopy,
-    Namespace,
-    TensorCopy,
-    copy_class,
-    copy_object,
-    is_plain_class,
-)
+from .namespaces import Globals, Holder, ModuleCopy, Namespace
+from .object_copies import copy_class, copy_object, is_plain_class
 from .random_draws import TracedGenerator
 from .stand_ins import stand_in
+from .tensor_copy import TensorCopy
 from .tracer import Tracer, with_read_only_inputs
 
 MAX_VALUES = 50_000
@@ -52,14 +46,15 @@ class Wrapper:
 class Capture(Guards):
     """`copy` guards a value, and returns what stands for it during the trace."""
 
-    def __init__(self, varies: Callable[[str, Any], bool]) -> None:
+    def __init__(self, varies: Callable[[str, Any], bool], joins: bool) -> None:
         super().__init__()
         self.varies = varies  # whether the number with this label has been seen to change
+        self.joins = joins  # whether an optimizer may update its small parameters as one vector
         self.copies: dict[int, tuple[Any, Any, str]] = {}  # by id: the original, its copy, its name
         self.originals: dict[int, str] = {}  # by the id of a copy: the original's name in the code
         self.classes: dict[type, type] = {}
         self.cells: dict[int, types.CellType] = {}
-        self.counters: dict[tuple[str, int], Tracer] = {}
+        self.joined: list[Namespace] = []  # of the optimizers that were joined for the trace
         self.namespaces: list[Namespace] = []
         self.holders: list[Holder] = []
         self.tensors: list[TensorCopy] = []
@@ -110,16 +105,6 @@ class Capture(Guards):
         return copy
 
     def number(self, value: Any, source: Source) -> Any:
-        if source.is_state and type(value) is int:
-            # Each parameter has its own count of steps. While they are equal, one input serves.
-            key = source.label.rpartition("[")[2], value
-            if key not in self.counters:
-                self.counters[key] = self.input(value, source)
-            else:
-                first = self.counters[key].expr
-                self.guard(f"{self.guard_type(value, source)} == {self.inputs[first]}")
-                self.assumed.append((source, first))
-            return self.counters[key]
         if source.is_state or self.varies(source.label, value):
             return self.input(value, source)
         self.guard_equal(value, source)
@@ -197,7 +182,11 @@ class Capture(Guards):
             self.written_kinds.add(type(value))
             return f"{local}[{places[key]}] = {new}"
 
-        after = copy.copy if is_dict else lambda: dict(enumerate(copy))
+        def after() -> dict[Any, Any]:
+            if is_dict and [*map(id, copy)] != [*map(id, items)]:
+                raise Untraceable(f"it changes the keys of `{label}`; do that outside it")
+            return dict(copy if is_dict else enumerate(copy))
+
         self.holders.append(Holder(label, items, after, store))
         return copy
 
@@ -309,9 +298,10 @@ class Capture(Guards):
         copy.__kwdefaults__ = f.__kwdefaults__
         return copy
 
-    def note_call(self, module: Any) -> None:
+    def note_use(self, module: Any, method: str) -> None:
         """A module's first call labels its parameters. The compiled call does that for it."""
-        if isinstance(space := vars(module), Namespace):
+        self.sets_module_state |= method == "__setattr__" and not in_a_call()
+        if method == "__call__" and isinstance(space := vars(module), Namespace):
             space.preset("_called", True)
             space.preset("_module_path", "")  # which only the study tools read
             local = self.originals[id(module)]

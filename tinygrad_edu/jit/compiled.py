@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import operator
+import threading
 import time
 import types
 import warnings
@@ -35,6 +36,8 @@ _TOO_MANY = (
     "it has been traced {} times. Each new shape, object or way through its branches needs a "
     "trace; pass in arrays of one shape"
 )
+
+_compiling = threading.Lock()  # the native back end has one compiler for all threads
 
 
 class JitError(TypeError):
@@ -75,6 +78,7 @@ class Compiled(Wrapper, Generic[P, R]):
         self.backend = backend
         self.traces = self.plain_calls = self._hits = 0
         self._warned = False
+        self._joins = True
         self._variants: tuple[Variant, ...] = ()  # the most recently used come first
         self._last: Variant | None = None
         self._numbers: dict[str, Any] = {}
@@ -149,15 +153,21 @@ class Compiled(Wrapper, Generic[P, R]):
             self._warn(_TOO_MANY.format(self.traces))
             return PLAIN
         self.traces += 1
-        capture = Capture(self._varies)
+        capture = Capture(self._varies, self._joins)
         try:
             program, effects = trace(capture, self.function, args, kwargs)
         except Exception as error:
             reason, variant = _reason(capture.refusal or error), plain_variant(capture)
         else:
+            if not all(space["_joined"] for space in capture.joined):
+                # It would join an optimizer's state only to separate it again, on every call.
+                self._joins, self.traces = False, self.traces - 1
+                return self._trace_and_call(args, kwargs)
             program = optimise(program)
             backend = importlib.import_module(BACKENDS[self.backend], __package__)
-            variant = compiled_variant(capture, program, effects, backend.compile_program(program))
+            with _compiling:
+                kernel = backend.compile_program(program)
+            variant = compiled_variant(capture, program, effects, kernel)
         capture.release()
         if variant.kernel:
             self._put_first(variant)

@@ -19,7 +19,7 @@ from ..symbolic import Expr, constant
 from ..symbolic.expr import Untraceable
 from .allowed import is_atom, is_data_only
 from .capture import Capture, NeedsPlainCall
-from .lazy_copies import TensorCopy
+from .tensor_copy import TensorCopy
 from .tracer import Tracer, signature
 
 
@@ -33,6 +33,7 @@ class _NoGraph:
         )
 
 
+_NEW_DATA = "it gives out the .data of a tensor that it makes or assigns; use .numpy()"
 _JIT, _NO_GRAPH = Op("jit", np.positive, vjps=None), _NoGraph()
 
 
@@ -99,9 +100,12 @@ class Effects:
             self.commit.append(
                 f"{capture.inputs[expr]}[...] = {self.output(capture.tracers[expr])}"
             )
-        self.trains = bool(self.commit) or any(
-            x._slots().get("_grad", x) is not x._before.get("_grad", x) for x in capture.tensors
-        )
+        # The loss of a step that trains may go without its graph. Any other may be needed.
+        self.trains = any(
+            x._slots().get("_grad") is not x._before.get("_grad")
+            and x._slots()["_grad"] is not None
+            for x in capture.tensors
+        ) or any(x._keeps_grad for x in capture.tensors if self.existing[id(x)] in self.written)
         self.store_variables()
         self.result = self.build(result, returned=True)
         self.feedback = dict(self.next_inputs())
@@ -162,7 +166,7 @@ class Effects:
         """Code that makes, from the program's outputs, what `value` stands for."""
         if id(value) in self.existing:
             if not self.existing[id(value)]:
-                raise Untraceable("it gives out the .data that it has just assigned; use .numpy()")
+                raise Untraceable(_NEW_DATA)
             self.can_loop &= returned  # a loop feeds back values, and cannot move objects about
             return self.existing[id(value)]
         if is_atom(value):
@@ -212,6 +216,10 @@ class Effects:
         if any(x is view for view, _ in self.capture.unlinked_views):
             raise Untraceable("it gives out a slice at a position that varies; give its .copy()")
         if not buffer.is_view(x) or not x.ndim:
+            if buffer.lent_array(x) is not None:
+                self.existing[id(values)] = ""
+                if id(values) in self.built:
+                    raise Untraceable(_NEW_DATA)
             flags = map(str, (x._requires_grad, x._keeps_grad))
             return self.call(_leaf, self.output(values), *flags, repr(x.name))
         # A write to this part must reach its source, so take it from the source again.

@@ -12,8 +12,9 @@ from ..ops.products import matmul
 from ..ops.shortcuts import QUIET, is_tall, suits_dot
 from ..symbolic import Expr, Printer
 from ..symbolic.printing import ATOM, REDUCTIONS
-from .passes import inline, makes_new_array
+from .passes import copy_shared_outputs, inline, makes_new_array, merge_common, rewrite
 from .program import Kernel, Program
+from .quicker_calls import quicker
 from .tracer import is_false
 
 LARGE = 4096  # elements. From here on, reusing an array saves more than it costs.
@@ -25,6 +26,12 @@ class _Printer(Printer):
 
     def _form(self, expr: Expr) -> tuple[str, int]:
         values = [x.value for x in expr.inputs]
+        if expr.is_constant and type(expr.value) is np.ndarray and expr.value.size:
+            first = expr.value.flat[0].item()
+            if not expr.value.ndim:
+                return self.refer(expr.value, f"c_{first:.3g}".replace("-", "m")), ATOM
+            if first == 1 and (expr.value == 1).all():
+                return self.refer(expr.value, "ones"), ATOM
         if expr.op is matmul and suits_dot(*values):
             return f"{self.operand(expr.inputs[0], ATOM)}.dot({self.operand(expr.inputs[1])})", ATOM
         adds = expr.op in (reductions.sum, reductions.mean)
@@ -36,7 +43,8 @@ class _Printer(Printer):
 
 
 def compile_program(program: Program) -> Kernel:
-    program = inline(program)
+    program = copy_shared_outputs(merge_common(rewrite(inline(program), quicker)))
+    keep_freed_memory(sum(expr.value.nbytes for expr in program.steps() if _large(expr)))
     printer = _Printer()
     name = printer.identifier(program.name)
     source = _source(program, printer, name)
@@ -50,6 +58,14 @@ def compile_program(program: Program) -> Kernel:
         lambda *inputs: QUIET.copy().run(step, *inputs),
         lambda n, *inputs: QUIET.copy().run(loop, n, list(inputs)),
     )
+
+
+def keep_freed_memory(size: int) -> None:
+    """Stop glibc from handing a step's arrays back to the system, only to fault them in again.
+
+    Once it has seen a block of up to 32 MiB freed, it keeps twice that much (see mallopt(3)).
+    """
+    np.empty(min(2 * size, 30 * 2**20), np.uint8)
 
 
 def _source(program: Program, printer: Printer, name: str) -> str:

@@ -35,6 +35,7 @@ class Guards(Printer):
 
     def __init__(self) -> None:
         super().__init__()
+        self.refer(_still_equal, "still_equal")
         for name in "args", "kwargs", "run", "outputs", "entry":
             self.identifier(name)
         self.miss = self.refer(MISS, "MISS")
@@ -73,7 +74,7 @@ class Guards(Printer):
             self.guard(f"{source.code} is {value}")
         else:
             old, code = self.refer(value, "value"), source.code
-            self.guard(f"{code} is {old} or {self.refer(same, 'same')}({code}, {old})")
+            self.guard(f"{code} is {old} or still_equal({code}, {old!r}, globals())")
 
     def guard_distinct(self, objects: Iterable[tuple[object, str]]) -> None:
         """Guard that no two of these, each given with its name, have become one object."""
@@ -109,3 +110,10 @@ class Guards(Printer):
         exec(compile(source, "<jit guards>", "exec"), self.namespace)
         entry: Callable[..., Any] = self.namespace.pop("entry")
         return entry
+
+
+def _still_equal(value: object, name: str, constants: dict[str, Any]) -> bool:
+    """Whether `value` acts as a constant does. If so it takes its place, as `is` is quicker."""
+    if equal := same(value, constants[name]):
+        constants[name] = value
+    return equal

@@ -10,7 +10,7 @@ from ..nested import flatten
 from ..ops import TABLE, Op, elementwise, reductions
 from ..ops.predicates import PREDICATES, all_finite
 from ..ops.shortcuts import QUIET
-from ..ops.structure import astype, broadcast_to, gather, reshape
+from ..ops.structure import astype, broadcast_to, concatenate, gather, reshape
 from ..symbolic import Expr, constant, expand, ordered
 from .allowed import is_atom
 from .program import Program
@@ -127,10 +127,11 @@ def merge_common(program: Program) -> Program:
     return rewrite(program, merge)
 
 
-# If the result of one of these is finite, so are that many of its inputs.
-_FINITE_INPUTS: dict[Op | None, int] = {
+# If the result of one of these is finite, so are that many of its inputs; None is all of them.
+_FINITE_INPUTS: dict[Op | None, int | None] = {
     **dict.fromkeys((elementwise.add, elementwise.subtract, elementwise.multiply), 2),
     **dict.fromkeys((elementwise.divide, elementwise.negative, elementwise.square), 1),
+    **dict.fromkeys((reshape, concatenate)),
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..nested import flatten, map_leaves
+from ..nested import map_leaves
 from ..symbolic.expr import Untraceable
 from .guards import Guards
 from .tracer import Tracer, real
@@ -49,28 +49,22 @@ class TracedGenerator:
         guards = self._guards
         if "out" in kwargs:
             raise Untraceable(f"it calls a generator's {name} with out=")
-        args, kwargs = map_leaves(self._known_beforehand, (args, kwargs))
-        examples, named = map_leaves(lambda x: getattr(x, "expr", x), (args, kwargs))
-        arguments = [self._code(x) for x in examples]
-        arguments += [f"{key}={self._code(x)}" for key, x in named.items()]
-        examples, named = map_leaves(lambda x: getattr(x, "value", x), (examples, named))
-        value = getattr(self._copy, name)(*examples, **named)
+        given = [self._argument(x) for x in args]
+        named = {key: self._argument(x) for key, x in kwargs.items()}
+        examples = {key: x for key, (x, _) in named.items()}
+        value = getattr(self._copy, name)(*(x for x, _ in given), **examples)
         if type(value) is bool or np.asarray(value).dtype.kind not in "fiub":
             raise Untraceable(f"it draws a {type(value).__name__}, and not a number or an array")
+        codes = [code for _, code in given] + [f"{key}={code}" for key, (_, code) in named.items()]
         local = guards.identifier(name)
-        self._draws.append(f"{local} = {self._local}.{name}({', '.join(arguments)})")
+        self._draws.append(f"{local} = {self._local}.{name}({', '.join(codes)})")
+        if any(type(x) is Tracer for x in (*args, *kwargs.values())):  # one may set the size
+            self._draws.append(f"if np.shape({local}) != {np.shape(value)}: return {guards.miss}")
         return guards.new_input(value, local, name)
 
-    def _known_beforehand(self, x: Any) -> Any:
-        """An input can be passed to the draw as it is, unless it could set the result's shape."""
-        if type(x) is Tracer and x.expr in self._guards.inputs and x.dtype.kind == "f":
-            return x
-        if type(x) is Tracer and x.ndim:
-            raise Untraceable("a random draw takes an array that the step computes, or of integers")
-        return real(x)
-
-    def _code(self, x: Any) -> str:
-        inputs = self._guards.inputs
-        if any(hasattr(leaf, "inputs") for leaf in flatten(x)[0].values()):
-            return inputs[x]
-        return self._guards.literal(copy.deepcopy(x))
+    def _argument(self, x: Any) -> tuple[Any, str]:
+        """Its value and its code. Draws come first, so they take only inputs and constants."""
+        if type(x) is Tracer and x.expr in self._guards.inputs:
+            return x.expr.value, self._guards.inputs[x.expr]
+        value = copy.deepcopy(map_leaves(real, x))
+        return value, self._guards.literal(value)

@@ -45,7 +45,6 @@ class Tape:
 
     steps: list[Expr] = field(default_factory=list)  # every op that was applied
     checks: list[Expr] = field(default_factory=list)
-    numbers: dict[Any, Any] = field(default_factory=dict)  # the results of Python's arithmetic
     truths: list[weakref.ref["Tracer"]] = field(default_factory=list)  # tracers of a np.bool_
     compares_identity: bool = False  # whether the function has an `a is b`
 
@@ -86,12 +85,21 @@ class Tracer(Symbol):
         return type(self.expr.value)
 
     def __getattribute__(self, name: str) -> Any:
-        """Show the user's code, whose globals are a copy, only what the real value has."""
-        if type(sys._getframe(1).f_globals) is not dict:
-            getattr(self.expr.value, name)
-            if not hasattr(Tracer, name):
-                return getattr(self.fixed(f"its .{name}"), name)
-        return object.__getattribute__(self, name)
+        """To the user's code, whose globals are a copy, show the real value's attributes."""
+        if type(sys._getframe(1).f_globals) is dict or name.startswith("__"):
+            return object.__getattribute__(self, name)
+        value = self.expr.value
+        is_method = callable(getattr(value, name))
+        if type(value) in PYTHON_NUMBERS:
+            return getattr(self.fixed(), name)
+        ours: Any = getattr(self, name, None)
+        if ours is None and not (is_method and is_pure(getattr(np, name, None))):
+            raise Untraceable(f"it asks a traced array for its .{name}")
+        if not is_method or name in ("item", "fill"):
+            return ours
+        return lambda *args, **kwargs: self._like_numpy(
+            _method(name), lambda: ours(*args, **kwargs), (self, *args), kwargs
+        )
 
     def _wrap(self, expr: Expr) -> Any:
         self.tape.steps.append(expr)
@@ -124,16 +132,20 @@ class Tracer(Symbol):
         return result
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """The engine's version of a NumPy function, or NumPy's own if the two are not alike."""
-        if any(issubclass(kind, Tensor) for kind in types):
-            return super().__array_function__(function, types, args, kwargs)
+        ours = functools.partial(super().__array_function__, function, types, args, kwargs)
+        if any(isinstance(x, Tensor) for x in flatten((args, kwargs))[0].values()):
+            return ours()
         if type(out := kwargs.get("out")) is Tracer:
             return out._update(function(*args, **{k: x for k, x in kwargs.items() if k != "out"}))
+        return self._like_numpy(function, ours, args, kwargs)
+
+    def _like_numpy(self, function: Any, ours: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+        """The engine's version of a NumPy call, or NumPy's own if their results are not alike."""
         arguments = flatten((args, kwargs))[0].values()
         real_args, real_kwargs = map_leaves(_example, (args, kwargs))
         expected = QUIET.copy().run(function, *real_args, **real_kwargs)
         try:
-            result = super().__array_function__(function, types, args, kwargs)
+            result = ours()
         except (TypeError, ValueError):  # such as a keyword that only NumPy takes
             result = None
         if map_leaves(signature, result) != map_leaves(signature, expected):
@@ -155,11 +167,11 @@ class Tracer(Symbol):
     def __bool__(self) -> bool:
         return self.tape.require(self.expr)
 
-    def fixed(self, use: str = "its Python value") -> Any:
+    def fixed(self) -> Any:
         """The value itself. The compiled code then holds for this value alone."""
         value = self.expr.value
-        if type(value) is np.ndarray and (value.ndim or use.startswith("its .")):
-            raise Untraceable(f"it asks a traced array for {use}")
+        if self.ndim:
+            raise Untraceable("it uses a traced array as a Python value")
         bool(self == value if self.dtype.kind != "f" else opaque(same)(self, value))
         return value
 
@@ -234,7 +246,12 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Tracer, *other: Any) -> Any:
         operands = (*other, self) if reflected else (self, *other)
         if all(map(_is_number, operands)):
-            return _arithmetic(self, python, operands)
+            if name == "power":  # the type of (-1) ** 0.5, and of 2 ** -1, depends on a sign
+                base, power = operands
+                bool(
+                    base >= 0 if isinstance(power, float) else isinstance(base, float) or power >= 0
+                )
+            return self._record(python, operands, {})
         numeric = (Recorder, np.ndarray, np.generic, *PYTHON_NUMBERS)
         if type(self.expr.value) is not np.ndarray and not all(
             isinstance(x, numeric) for x in other
@@ -244,17 +261,6 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
         return self.__array_ufunc__(ufunc, "__call__", *operands)
 
     return method
-
-
-def _arithmetic(tracer: Tracer, op: Op, operands: tuple[Any, ...]) -> Any:
-    """Python's arithmetic. The same sum gives the same tracer, so equal counters stay one input."""
-    key = op, *(x.expr if type(x) is Tracer else repr(x) for x in operands)
-    if key not in tracer.tape.numbers:
-        if op.name == "power":  # the type of (-1) ** 0.5 and of 2 ** -1 depends on a sign
-            base, exponent = operands
-            bool(base >= 0 if isinstance(exponent, float) else type(base) is float or exponent >= 0)
-        tracer.tape.numbers[key] = tracer._record(op, operands, {})
-    return tracer.tape.numbers[key]
 
 
 def _in_place(operation: Callable[[Any, Any], Any]) -> Callable[[Tracer, Any], Any]:
@@ -291,6 +297,15 @@ def index(x: Any, key: Any) -> tuple[Any, bool]:
             return result, False
     basic = all(_is_integer(i) or type(i) is slice or i is None or i is Ellipsis for i in given)
     return result, basic and result.ndim > 0
+
+
+@functools.cache
+def _method(name: str) -> Callable[..., Any]:
+    def call(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(x, name)(*args, **kwargs)
+
+    call.__name__ = name
+    return call
 
 
 def _positions(start: Any, stop: Any, length: int) -> Any:
