@@ -76,7 +76,16 @@ def test_any_text_can_name_a_tensor_or_a_key(name):
 def test_quicker_calls_give_the_same_values_and_types(shape, dtype):
     def f(x, one):
         sums = [x.sum(axis, keepdims=keep) for axis in (None, 0, 1) for keep in (False, True)]
-        return *sums, x + one, 1e-3 * x, x * np.float64(2), np.where(x > 0, np.log(x), 0)
+        slices = tg.grad(lambda a: (a[1:] ** 2).sum() + a[:2].sum() + a[:, ::2].relu().sum())(x)
+        return (
+            *sums,
+            slices,
+            np.maximum(x, 0),
+            x + one,
+            1e-3 * x,
+            x * np.float64(2),
+            np.where(x > 0, np.log(x), 0),
+        )
 
     x = np.random.default_rng(0).normal(size=shape).astype(dtype)
     compiled, one = jit(f), np.ones((1, 1), dtype)

@@ -15,7 +15,7 @@ from ..symbolic.printing import ATOM, REDUCTIONS
 from .passes import copy_shared_outputs, inline, makes_new_array, merge_common, rewrite
 from .program import Kernel, Program
 from .quicker_calls import quicker
-from .tracer import is_false
+from .tracer import is_false, signature
 
 LARGE = 4096  # elements. From here on, reusing an array saves more than it costs.
 WIDTH = 56  # characters. A shorter expression that is used once gets no line of its own.
@@ -34,6 +34,8 @@ class _Printer(Printer):
                 return self.refer(expr.value, "ones"), ATOM
         if expr.op is matmul and suits_dot(*values):
             return f"{self.operand(expr.inputs[0], ATOM)}.dot({self.operand(expr.inputs[1])})", ATOM
+        if expr.op is matmul and values[0].ndim > 2 and values[1].ndim == 2:
+            return f"{self.function(expr)}({', '.join(map(self.operand, expr.inputs))})", ATOM
         adds = expr.op in (reductions.sum, reductions.mean)
         if expr.op and expr.op in REDUCTIONS and is_tall(values[0], expr.params["axis"], adds):
             function = self.refer(expr.op.forward, f"tall_{expr.op.name}")
@@ -44,7 +46,6 @@ class _Printer(Printer):
 
 def compile_program(program: Program) -> Kernel:
     program = copy_shared_outputs(merge_common(rewrite(inline(program), quicker)))
-    keep_freed_memory(sum(expr.value.nbytes for expr in program.steps() if _large(expr)))
     printer = _Printer()
     name = printer.identifier(program.name)
     source = _source(program, printer, name)
@@ -60,14 +61,6 @@ def compile_program(program: Program) -> Kernel:
     )
 
 
-def keep_freed_memory(size: int) -> None:
-    """Stop glibc from handing a step's arrays back to the system, only to fault them in again.
-
-    Once it has seen a block of up to 32 MiB freed, it keeps twice that much (see mallopt(3)).
-    """
-    np.empty(min(2 * size, 30 * 2**20), np.uint8)
-
-
 def _source(program: Program, printer: Printer, name: str) -> str:
     arguments = [printer.name(x, str(x.name)) for x in program.inputs]
     steps, checks, outputs = program.steps(), set(program.checks), set(program.outputs)
@@ -81,14 +74,18 @@ def _source(program: Program, printer: Printer, name: str) -> str:
     for expr in steps:
         assert expr.op is not None
         code = printer.code(expr)
-        # Arrays that are read here for the last time, and that no view looks into.
+        # Arrays that are read here for the last time. One that has no view can take the result.
         dying = [
             x
             for x in dict.fromkeys(expr.inputs)
-            if _large(x) and makes_new_array(x) and x not in outputs and users[x][-1] is expr
+            if _large(x) and x.op is not None and x not in outputs and users[x][-1] is expr
+        ]
+        spare = [
+            x
+            for x in dying
+            if makes_new_array(x) and signature(x.value) == signature(expr.value)
             if all(makes_new_array(user) or not np.ndim(user.value) for user in users[x])
         ]
-        spare = [x for x in dying if (x.value.shape, x.value.dtype) == _layout(expr)]
         if spare and expr.op.elementwise and isinstance(expr.op.forward, np.ufunc):
             operands = ", ".join(map(printer.operand, expr.inputs))
             printer.names[expr] = buffer = printer.names[spare[0]]
@@ -121,10 +118,6 @@ def _check(expr: Expr, printer: Printer) -> str:
 
 def _large(expr: Expr) -> bool:
     return type(expr.value) is np.ndarray and expr.value.size >= LARGE
-
-
-def _layout(expr: Expr) -> tuple[Any, Any]:
-    return np.shape(expr.value), np.result_type(expr.value)
 
 
 def python_loop(

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..ops import elementwise, reductions
-from ..ops.op import Array, Op
+from ..ops.op import Array, Op, Shape
 from ..ops.products import matmul
-from ..ops.shortcuts import QUIET, is_tall
-from ..ops.structure import reshape
+from ..ops.shortcuts import QUIET, is_tall, zero_unless
+from ..ops.structure import Key, reshape, scatter_add
 from ..symbolic import Expr, constant
 from .passes import apply
 from .tracer import signature
@@ -16,12 +16,15 @@ from .tracer import signature
 FEW = 4096  # elements. A product with ones adds so few terms as accurately as a sum does.
 
 
-def _keep_where(condition: Array, x: Array) -> Array:
-    """np.where(condition, x, 0) without a branch: multiply each number's bits by 0 or 1."""
-    return (x.view(f"i{x.itemsize}") * condition).view(x.dtype)
+def _scatter_all(*parts: Array, keys: tuple[Key, ...], shape: Shape) -> Array:
+    out = np.zeros(shape, parts[0].dtype)
+    for key, part in zip(keys, parts, strict=True):
+        out[key] += part
+    return out
 
 
-keep_where = Op("keep_where", _keep_where, vjps=None, fresh=True)
+ZERO_UNLESS = Op("zero_unless", zero_unless, vjps=None, fresh=True)
+SCATTER_ALL = Op("scatter_all", _scatter_all, vjps=None, fresh=True)  # a sum of scatter_adds
 
 
 def quicker(expr: Expr) -> Expr:
@@ -29,17 +32,32 @@ def quicker(expr: Expr) -> Expr:
     op, value = expr.op, expr.value
     if op is None or np.asarray(value).dtype.char not in "fd" or not np.size(value):
         return expr
+    alike = [signature(x.value) == signature(value) for x in expr.inputs]
+    if op is elementwise.add and all(alike) and all(keys := [*map(_scattered_at, expr.inputs)]):
+        parts = (*expr.inputs[0].inputs, *expr.inputs[1].inputs)
+        return Expr(value, SCATTER_ALL, parts, {"keys": keys[0] + keys[1], "shape": value.shape})
+    if op is elementwise.maximum and value.size > FEW and alike[0] and _is_zero(expr.inputs[1]):
+        return Expr(value, elementwise.relu, expr.inputs[:1])
     if isinstance(op.forward, np.ufunc) and op.elementwise and np.size(value) > 1:
         return replace(expr, inputs=tuple(_as_scalar_array(x, expr) for x in expr.inputs))
     if op is reductions.sum and type(expr.inputs[0].value) is np.ndarray:
         return _sum_as_product(expr)
-    if op is elementwise.where and value.size > FEW // 4:
-        condition, x, other = expr.inputs
-        is_zero = other.is_constant and type(other.value) is int and other.value == 0
-        is_mask = np.asarray(condition.value).dtype == bool
-        if is_zero and is_mask and signature(x.value) == signature(value):
-            return apply(keep_where, condition, x)
+    if op is elementwise.where and value.size > FEW // 4 and _is_zero(expr.inputs[2]):
+        mask, x = (np.asarray(x.value) for x in expr.inputs[:2])
+        if mask.dtype == bool and x.dtype == value.dtype and x.ndim:
+            return Expr(value, ZERO_UNLESS, expr.inputs[:2])
     return expr
+
+
+def _is_zero(x: Expr) -> bool:
+    return x.is_constant and type(x.value) is int and x.value == 0
+
+
+def _scattered_at(x: Expr) -> tuple[Key, ...]:
+    """The key of each input, if x is zeros with its inputs added at slices."""
+    if x.op is scatter_add and len(x.inputs) == 1:
+        return (x.params["key"],)
+    return x.params["keys"] if x.op is SCATTER_ALL else ()
 
 
 def _sum_as_product(expr: Expr) -> Expr:
