@@ -13,6 +13,7 @@ from tinygrad_edu.jit.tracer import PYTHON_OPS
 from tinygrad_edu.ops import TABLE
 from tinygrad_edu.ops.predicates import all_between, all_finite
 from tinygrad_edu.ops.structure import Slot, scatter_add
+from tinygrad_edu.ops.windows import first_max, overlap_add, windows
 
 SPECIAL = np.array([np.nan, -np.inf, -800, -2.5, -1, -0.0, 0, 1e-310, 0.5, 1, 3, 800, np.inf])
 
@@ -185,6 +186,22 @@ def test_an_index_out_of_range_fails_the_step(compiled, pick):
         assert scatter.run(x, np.array([0, bad, 1])) is None
 
 
+def test_sliding_windows_and_their_gradient(agrees):
+    def f(image, line):
+        results = []
+        for x, size, stride, dilation in [
+            (image, (3, 2), (1, 2), (2, 1)),
+            (image, (2, 2), (2, 2), (1, 1)),  # these cover each element once
+            (line, (5,), (1,), (1,)),  # these overlap within one vector
+        ]:
+            parts = windows(np.tanh(x), size=size, stride=stride, dilation=dilation)
+            added = overlap_add(parts * 2, shape=x.shape, stride=stride, dilation=dilation)
+            results += [parts, first_max(parts), added + x]
+        return results
+
+    agrees(f, normal(8, 6, 5), normal(601))
+
+
 def test_inputs_of_any_layout(compiled):
     x = normal(6, 4)
     unaligned = np.zeros(x.nbytes + 1, np.uint8)[1:].view(float).reshape(6, 4)
@@ -216,13 +233,13 @@ def test_new_built_in_ops_need_no_word_in_the_back_end(agrees, compiled, monkeyp
         monkeypatch.setitem(TABLE, name, tg.Op(name, forward, vjps=None, **facts))
         return TABLE[name]
 
-    windows = built_in("windows", lambda x: sliding_window_view(x, 3, 0), view=True)
+    frames = built_in("frames", lambda x: sliding_window_view(x, 3, 0), view=True)
     swish = built_in("swish", lambda x: x * tg.sigmoid(x), elementwise=True)
     backwards = built_in("backwards", lambda x: np.asarray(x)[::-1])  # a view, though unstated
     branchy = built_in("branchy", lambda x: x if x.sum() > 0 else -x)
 
     def f(x):
-        framed = windows(np.exp(x)[::2])
+        framed = frames(np.exp(x)[::2])
         return [framed, framed @ framed.T, framed.T @ framed, swish(x), tg.norm(x * 1e200)]
 
     x = normal(41)

@@ -46,6 +46,7 @@ def test_a_random_program_agrees_with_numpy(agrees, monkeypatch, seed):
     monkeypatch.setattr(loader, "REGISTERS", [32, 16, 32][seed % 3])
     monkeypatch.setattr(threads, "CORES", 1 + seed // 2 % 2)
     monkeypatch.setattr(threads, "WORK_PER_THREAD", 1)
+    monkeypatch.setattr(threads, "CROSSING", 0)
 
     def f(x):
         rng, arrays = np.random.default_rng(seed), [x]

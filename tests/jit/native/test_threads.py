@@ -15,6 +15,7 @@ from tinygrad_edu.ops.structure import Slot, scatter_add
 def three_eager_cores(monkeypatch):
     monkeypatch.setattr(threads, "CORES", 3)
     monkeypatch.setattr(threads, "WORK_PER_THREAD", 1)
+    monkeypatch.setattr(threads, "CROSSING", 0)
 
 
 def test_each_kind_of_total_is_merged(agrees, shared_passes):

@@ -19,7 +19,6 @@ def native_kernel(program: Program) -> Kernel:
     driver = Driver(in_simple_ops(program))
     loops = "".join(f"{function.source}\n\n\n" for function in driver.functions)
     functions = _compiled(loops, *(function.name for function in driver.functions))
-    _keep_freed_memory(driver.allocated)
     run = driver.definition()(functions)
     if repeat.can_loop(program, driver):
         many = _compiled(repeat.SOURCE, "repeat")["repeat"]
@@ -30,14 +29,6 @@ def native_kernel(program: Program) -> Kernel:
     feedback = [(program.inputs.index(x), output) for x, output in program.feedback.items()]
     loop = functools.partial(emit.python_loop, run, feedback, program.results)
     return Kernel(loops + driver.source, run, lambda n, *inputs: loop(n, list(inputs)))
-
-
-def _keep_freed_memory(size: int) -> None:
-    """Stop glibc from handing a step's arrays back to the system, only to fault them in again.
-
-    Once it has seen a block of up to 32 MiB freed, it keeps twice that much (see mallopt(3)).
-    """
-    np.empty(min(2 * size, 30 * 2**20), np.uint8)
 
 
 @functools.lru_cache(maxsize=32)  # a new trace often comes to the same loops

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ...ops import TABLE, products, reductions, structure
+from ...ops import TABLE, products, reductions, structure, windows
 from ...ops.predicates import PREDICATES
 from ...symbolic import Expr, Printer
 from ...symbolic.expr import opaque
@@ -192,15 +192,15 @@ class Lowering:
         return Formula.of(out)
 
     def overlap_add(self, expr: Expr) -> Formula | None:
-        """windows(out) += parts, where `windows` is the view that the op's own rule takes."""
-        (parts,), rule = expr.inputs, expr.op and expr.op.rule(0)
-        if not rule or dtype_of(expr).kind != "f":
+        """windows(out) += parts."""
+        if dtype_of(expr).kind != "f":
             return None
-        values = self.value(parts)
-        out = self.builder.new("overlapped", expr.value.shape, values.dtype)
-        target = out.moved(lambda array: rule(array, None, parts.value, **expr.params))
+        parts, options = self.value(expr.inputs[0]), dict(expr.params)
+        out = self.builder.new("overlapped", options.pop("shape"), parts.dtype)
+        size = parts.shape[: len(options["stride"])]
+        target = out.moved(lambda array: windows.windows(array, size=size, **options))
         assert target is not None
-        self.steps.append(Statement(target, values, element_code.reducer("sum", values.dtype)))
+        self.steps.append(Statement(target, parts, element_code.reducer("sum", parts.dtype)))
         return Formula.of(out)
 
 
@@ -210,7 +210,7 @@ RULES: dict[Any, Callable[[Lowering, Expr], Formula | None]] = {
     structure.concatenate: Lowering.concatenate,
     structure.gather: Lowering.gather,
     structure.scatter_add: Lowering.scatter_add,
-    TABLE.get("overlap_add"): Lowering.overlap_add,
+    windows.overlap_add: Lowering.overlap_add,
     products.matmul: Lowering.matmul,
     **dict.fromkeys((reductions.sum, reductions.max, reductions.min), Lowering.reduce),
     **dict.fromkeys((PREDICATES[np.all], PREDICATES[np.any]), Lowering.reduce),

@@ -33,7 +33,6 @@ class Driver:
         lowering = Lowering(program, printer)
         self.outputs = lowering.outputs
         self.functions: list[Function] = []
-        self.allocated = 0  # bytes in each step
         self.lines: list[str] = []
         self.ready: set[Buffer] = set()
 
@@ -121,7 +120,6 @@ class Driver:
             return f"asarray({name}, {dtype})"  # the number itself may be wanted again
         if buffer not in self.ready:
             self.ready.add(buffer)
-            self.allocated += 0 if source else buffer.size * buffer.dtype.itemsize
             self.lines.append(f"{name} = {code}")
         return name
 

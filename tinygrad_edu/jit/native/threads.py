@@ -19,6 +19,7 @@ from .statements import Statement
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 WORK_PER_THREAD = 5_000_000  # operations, which take a few times as long as waking a thread does
+CROSSING = 20  # operations that take as long as moving one element to another core
 
 
 class Pass(NamedTuple):
@@ -46,9 +47,13 @@ def with_passes(statements: list[Statement]) -> Iterator[list[Statement] | Pass]
 
 def _bounds(loop: Loop) -> list[int]:
     rows = loop.range.length
-    # Each thread has its own copy of a table that is added to by index, to clear and to merge.
-    tables = sum(s.target.buffer.size for s in loop.axes if s.reducer and s.target.shift)
-    threads = max(1, min(CORES, rows // BLOCK, _work(loop) // (WORK_PER_THREAD + 20 * tables)))
+    # Against the work stands what must cross between the cores' caches: the arrays that earlier
+    # loops made, and each thread's own copy of a table that is added to by index.
+    written = {s.target.buffer for s in loop.axes}
+    earlier = {v.buffer for s in loop.axes for v in s.reads if not v.buffer.source} - written
+    tables = {s.target.buffer for s in loop.axes if s.reducer and s.target.shift}
+    cost = WORK_PER_THREAD + CROSSING * sum(buffer.size for buffer in earlier | tables)
+    threads = max(1, min(CORES, rows // BLOCK, _work(loop) // cost))
     return [rows // BLOCK * i // threads * BLOCK for i in range(threads)] + [rows]
 
 
