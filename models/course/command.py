@@ -81,4 +81,6 @@ def run(args: argparse.Namespace) -> int:
             print(f"\nTo try those lines, paste them into: python -i {shlex.quote(str(path))}")
         print(f"\nEdit the file, then run this again: {command}")
         print("Add --hint or --solution if you are stuck, or --stage N to read another stage.")
+        if passed:
+            print("If this stage passed before, your last edit broke it.")
     return 0 if done else 1

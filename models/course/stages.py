@@ -2,36 +2,39 @@
 
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tinygrad_edu.check.engines import probes
 from tinygrad_edu.check.engines.guard import Crash, Guard
-from tinygrad_edu.check.engines.marking import first_fault, wrap
-from tinygrad_edu.check.engines.notes import follows_every_path
+from tinygrad_edu.check.engines.marking import EngineReport, first_fault, side_branch_fault, wrap
+from tinygrad_edu.check.engines.notes import REPLAYS, follows_every_path, replays_old_graphs
 from tinygrad_edu.check.engines.operations import MATRIX, MULTIPLY
-from tinygrad_edu.check.engines.programs import Term
 from tinygrad_edu.check.engines.subject import Subject, sample
 
 from ..tutorials.applicants import Applicants
 from . import adam, finale
 
 RANDOM_PROGRAMS = 40  # at each stage
+Fault = EngineReport | str | None
 
 
-def fault(engine: Subject, programs: Iterable[Term], backward: bool = True) -> str | None:
-    report = first_fault(engine, programs, backward)
-    if report is None:
-        return None
-    cause = wrap(report.summary[0].upper() + report.summary[1:])
-    return "\n\n".join(filter(None, [cause, report.program, report.error]))
+def explain(fault: Fault) -> str:
+    """A marker's finding as text, which is empty if there is no fault."""
+    if not isinstance(fault, EngineReport):
+        return fault or ""
+    cause = wrap(fault.summary[0].upper() + fault.summary[1:])
+    return "\n\n".join(filter(None, [cause, fault.program, fault.error]))
 
 
-def remembers(engine: Subject) -> str | None:
-    if wrong := fault(engine, probes.steps(engine, engine.forms, arrays=False), backward=False):
+def remembers(engine: Subject) -> Fault:
+    steps = probes.steps(engine, engine.forms, arrays=False)
+    if wrong := explain(first_fault(engine, steps, backward=False)):
         return wrong
+    if engine.has("backward"):  # the next stage shows if it remembers, perhaps on a tape
+        return None
     for form in engine.forms:
         # However a result keeps its operands, each then has one more reference to it.
         variables = engine.execute(engine.source(sample(form, ((), ()))))
@@ -39,35 +42,39 @@ def remembers(engine: Subject) -> str | None:
         engine.execute(f"z = {form}", variables)
         after = [sys.getrefcount(variables[name]) for name in "ab"]
         if forgotten := [x for x, old, new in zip("ab", before, after, strict=True) if new <= old]:
-            return f"`{form}` has the right data, but does not remember {' or '.join(forgotten)}."
+            return wrap(
+                f"`{form}` has the right data, but does not remember {' or '.join(forgotten)}. "
+                "Keep the Values themselves in the result, and not their `.data`."
+            )
     return None
 
 
-def chains(engine: Subject) -> str | None:
+def chains(engine: Subject) -> Fault:
     if absent := [name for name in ("grad", "backward") if not engine.has(name)]:
         return f"A Value has no {' and no '.join(f'`.{name}`' for name in absent)} yet."
-    return fault(engine, probes.rules(engine, engine.forms))
+    return first_fault(engine, probes.rules(engine, engine.forms))
 
 
-def adds_up(engine: Subject) -> str | None:
-    return fault(engine, probes.reuses(engine, engine.forms))
+def adds_up(engine: Subject) -> Fault:
+    return first_fault(engine, probes.reuses(engine, engine.forms))
 
 
-def is_right(engine: Subject) -> str | None:
-    return fault(engine, probes.everything(engine, RANDOM_PROGRAMS))
+def is_right(engine: Subject) -> Fault:
+    return first_fault(engine, probes.everything(engine, RANDOM_PROGRAMS))
 
 
-def is_ordered(engine: Subject) -> str | None:
-    wrong = is_right(engine)
-    if not wrong and follows_every_path(engine):
+def is_ordered(engine: Subject) -> Fault:
+    if wrong := explain(is_right(engine)) or explain(side_branch_fault(engine)):
+        return wrong
+    if follows_every_path(engine):
         return wrap(
             "The gradients are right, but backward() follows every path separately. Each "
             "`y = y + y` doubles its time, so 50 of them would take years. Visit each node once."
         )
-    return wrong
+    return wrap(REPLAYS) if replays_old_graphs(engine) else None
 
 
-def takes_arrays(engine: Subject) -> str | None:
+def takes_arrays(engine: Subject) -> Fault:
     if not engine.arrays:
         return "`Value(2.0).data` is not a NumPy array yet, or a Value cannot hold a matrix."
     engine.broadcasts = True  # so that a refusal to broadcast is shown, and not skipped
@@ -76,7 +83,7 @@ def takes_arrays(engine: Subject) -> str | None:
 
 class Stage(NamedTuple):
     calls: str  # the new ones that it needs, with semicolons between
-    marker: Callable[[Subject], str | None]
+    marker: Callable[[Subject], Fault]
     arrays: bool = False
 
 
@@ -97,7 +104,7 @@ ENGINE_STAGES = [
 ]
 
 
-def mark_engine(engine: Subject, number: int) -> str | None:
+def mark_engine(engine: Subject, number: int) -> Fault:
     """Mark one stage. Calls that belong to later ones are left out, even if they are there."""
     stage = ENGINE_STAGES[number]
     calls = [c for earlier in ENGINE_STAGES[: number + 1] for c in earlier.calls.split("; ") if c]
@@ -139,13 +146,13 @@ def mark(path: Path, real: Applicants | None = None) -> tuple[int | None, str]:
         return 0, "The file has no class Value. If yours has another name, add `Value = ThatName`."
     passed = 0
     try:
-        engine = Subject(definitions["Value"], "Value", [str(path.resolve())], numbers=["{}"])
+        engine = Subject(definitions["Value"], definitions)
         markers = [partial(mark_engine, engine, n) for n in range(len(ENGINE_STAGES))]
-        markers += [partial(f, engine, definitions) for f in (adam.mark, finale.mark)]
+        markers += [partial(f, engine) for f in (adam.mark, finale.mark)]
         for passed, marker in enumerate(markers):
-            if wrong := marker():
+            if wrong := explain(marker()):
                 return passed, wrong
-        reached, figures = finale.train(engine, definitions, real)
+        reached, figures = finale.train(engine, real)
     except Crash as crash:
         return passed, str(crash)
     return passed + reached, figures

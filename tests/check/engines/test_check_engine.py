@@ -28,6 +28,7 @@ CAUSES = {
     "shared": "two gradients share one array",
     "forward": "a wrong forward value from `a.relu()`",
 }
+BY_VALUE = "__eq__, __hash__ = lambda a, b: (a.data, a._prev) == (b.data, b._prev), lambda a: 0"
 
 
 @pytest.fixture(autouse=True)
@@ -114,6 +115,7 @@ def test_our_tensor_passes():
         ("return self * -1", "return -self.data", "`-a` does not return a Value"),
         ("reversed(topo)", "topo", "wrong order"),
         ("if v not in visited", "if True", "visited twice"),
+        ("def relu", f"{BY_VALUE}\n    def relu", "two nodes with equal numbers are taken for one"),
         ("self.grad = 1\n", "pass\n", "does not start from y.grad = 1"),
         ("return other * self**-1", "return self / other", "`4.0 / a` is computed as `a / 4.0`"),
         ("return self * -1", "self.data *= -1; return self", "does not leave its operand"),
@@ -166,6 +168,48 @@ def test_an_endless_loop_is_stopped(edited_micrograd, monkeypatch):
 def test_the_learners_printing_is_not_shown(edited_micrograd, capsys):
     assert check(edited_micrograd(("topo = []", "topo = []; print('here')")))
     assert capsys.readouterr().out == ""
+
+
+def test_counting_uses_that_do_not_lead_to_the_result_is_a_fault():
+    class Counts:
+        def __init__(self, data, edges=()):
+            self.data, self.grad, self.edges, self.uses = data, 0, edges, 0
+            for x, _ in edges:
+                x.uses += 1
+
+        def __mul__(self, other):
+            return Counts(self.data * other.data, [(self, other.data), (other, self.data)])
+
+        def backward(self, upstream=1):
+            self.grad, self.uses = self.grad + upstream, self.uses - 1
+            for x, slope in self.edges if self.uses <= 0 else ():
+                x.backward(self.grad * slope)
+
+    report = check(Counts)
+    assert "a result that y does not use" in report.summary
+    assert report.program.endswith("print(a.grad)\n# right:  9\n# actual: 0")
+
+
+def test_replaying_old_graphs_and_unknown_methods_are_notes(edited_micrograd):
+    changes = [("backward(self):", "backward(self, topo=[]):"), ("topo = []", ""), ("relu", "gelu")]
+    notes = " ".join(check_engine(edited_micrograd(*changes)).notes)
+    assert "every earlier graph" in notes and "were not called: gelu." in notes
+
+
+@pytest.mark.parametrize("design", ["closures"], indirect=True)
+def test_keeping_axes_of_length_one_is_not_a_fault(design):
+    cls = design(None)
+    make = cls.__init__
+
+    def total(self, axis=None, keepdims=True):
+        out = self.data.sum(axis, keepdims=True)
+        return self.record(out, [self], lambda g: [g * np.ones(self.data.shape)])
+
+    cls.sum = total
+    assert "a.sum(axis=-1)" in check_engine(cls).missing
+    cls.__init__ = lambda self, data: make(self, np.atleast_2d(data))
+    del cls.__getitem__
+    assert "a.sum(axis=1, keepdims=True)" in check_engine(cls).tested
 
 
 def test_walking_every_path_is_a_note():

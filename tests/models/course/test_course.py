@@ -93,18 +93,32 @@ def test_the_whole_solution_passes_check_engine():
         (1, "self.data * other.data", "self.data + other.data", "wrong forward value"),
         (1, "self.data * other.data", "self.data * other", "TypeError"),
         (2, "grad * other.data", "other.data", "ignores the upstream"),
+        (
+            2,
+            "grad * other.data",
+            "grad * other",
+            "in backward(). Is a Value used where its `.data`",
+        ),
         (3, "+= rule", "= rule", "overwritten"),
         (4, "reversed(topological_order(self))", "topological_order(self)", None),
         (4, "if node not in seen", "if True", "visited twice"),
+        (
+            4,
+            "(result):\n    order, seen = ([], set())",
+            "(result, order=[], seen=set()):",
+            "earlier",
+        ),
         (5, "-self + other", "self - other", "Swapped operands"),
         (6, "length == 1", "False", "which was stretched"),
         (6, "while grad.ndim > len(shape)", "while False", "which was added"),
+        (6, "np.ones(self.data.shape)", "np.float64(1)", "starts from one number"),
         (7, "self.data.T @ grad", "grad.T @ self.data", "it should be `a.T @ grad`"),
         (8, "grad * out * (1 - out)", "grad * self.data * (1 - self.data)", "`a.sigmoid()`"),
         (8, "grad * np.ones(self.data.shape)", "grad", "`a.sum()` raises"),
         (9, "np.add.at(spread, index, grad)", "spread[index] += grad", "counted once"),
         (10, "p.data - self.lr", "p.data + self.lr", "uphill"),
-        (10, "self.t += 1", "self.t = 1", "t stays at 1"),
+        (10, "self.t += 1", "self.t = 1", "`t` stays at 1"),
+        (10, "self.t = 0", "self.t = -1", "Is `t` 1 in the first step?"),
         (10, "self.t += 1", "self.t = 1e9", "not divided by"),
         (10, "np.sqrt(v_hat) + 1e-08", "np.sqrt(v_hat + 1e-08)", "under the square root"),
         (10, "p.grad = np.zeros(p.data.shape)", "pass", "does not clear"),
@@ -143,12 +157,38 @@ def test_arrays_that_start_from_one_number_are_told_so(course):
     assert passed == 5 and "starts from one number" in out
 
 
+def test_a_later_edit_that_breaks_an_earlier_stage_is_explained(course):
+    out = " ".join(course(solved(6).replace("np.ones(self.data.shape)", "1.0"))[2].split())
+    assert "start from `np.ones(shape)`" in out and "your last edit broke it" in out
+
+
 def test_unfinished_work_on_a_later_stage_does_not_fail_an_earlier_one(course):
     assert course(solved(7) + "\nValue.sum = Value.log = lambda self: 1 / 0")[1] == 7
 
 
 def test_an_engine_of_another_design_is_marked(course):
     assert course(inspect.getsource(micrograd))[1] == 5
+
+
+def test_a_tape_of_positions_counts_as_remembering(course):
+    source = """
+TAPE = []
+class Value:
+    def __init__(self, data, edges=()):
+        self.data, self.grad, self.place = data, 0.0, len(TAPE)
+        TAPE.append((self, edges))
+    def __add__(self, other):
+        return Value(self.data + other.data, [(self.place, 1), (other.place, 1)])
+    def __mul__(self, other):
+        return Value(self.data * other.data, [(self.place, other.data), (other.place, self.data)])
+    def backward(self):
+        self.grad = 1.0
+        for node, edges in reversed(TAPE):
+            for place, slope in edges:
+                TAPE[place][0].grad += slope * node.grad
+        TAPE.clear()
+"""
+    assert course(source)[1] == 4
 
 
 def test_hints_and_solutions_come_on_request(course):

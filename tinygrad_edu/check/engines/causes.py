@@ -41,7 +41,7 @@ def diagnose(engine: Subject, failure: Failure) -> Diagnosis:
         return Diagnosis(failure, "it raises an exception.")
     failure = shrink(engine, failure)
     if failure.attribute == "grad":
-        for suspicion in overwritten, misordered, shared:
+        for suspicion in confused, overwritten, misordered, shared:
             if diagnosis := suspicion(engine, failure):
                 return diagnosis
     return Diagnosis(failure, "each op is right alone, but together they fail.")
@@ -65,9 +65,19 @@ def shrink(engine: Subject, failure: Failure) -> Failure:
 
 
 def is_half(engine: Subject, failure: Failure | None) -> bool:
-    if failure is None or failure.right is None or failure.attribute != "grad":
-        return False
-    return engine.agree(failure.actual, failure.right / 2)
+    return failure is not None and engine.agree(failure.actual, failure.right / 2)
+
+
+def confused(engine: Subject, failure: Failure) -> Diagnosis | None:
+    """`a * b + a * b` loses a share, though `a * b + a * c` does not."""
+    if len(engine.basics) < 2:
+        return None
+    a, b = leaf(2), leaf(3)
+    twins, unlike = (call(ADD, call(MULTIPLY, a, b), call(MULTIPLY, a, x)) for x in (b, leaf(4)))
+    if not is_half(engine, engine.run(twins)) or engine.run(unlike):
+        return None
+    cause = "two nodes with equal numbers are taken for one. Tell nodes apart by `id`, not by `==`."
+    return Diagnosis(failure, cause)
 
 
 def overwritten(engine: Subject, failure: Failure) -> Diagnosis | None:
@@ -90,9 +100,9 @@ def overwritten(engine: Subject, failure: Failure) -> Diagnosis | None:
 def misordered(engine: Subject, failure: Failure) -> Diagnosis | None:
     """With positive slopes, too much means a path counted twice, and too little a path lost."""
     excess = [
-        float(found.actual.sum() if found.actual is not None else 0) - float(found.right)
+        found.actual.sum() - found.right
         for found in map(engine.run, probes.diamonds(engine))
-        if found and found.right is not None and found.attribute == "grad"
+        if found and found.attribute == "grad"
     ]
     if not excess:
         return None
@@ -112,7 +122,8 @@ def shares_arrays(engine: Subject, program: Term) -> bool:
         return any(np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2))
 
     with suppress(Crash):
-        return bool(engine.guard.run(overlap, engine.differentiate(program)))
+        variables = engine.execute(f"{engine.source(program)}\ny.backward()")
+        return bool(engine.guard.run(overlap, variables))
     return False
 
 

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,9 +12,9 @@ from . import probes
 from .causes import diagnose
 from .guard import Crash
 from .notes import notes, refusals
-from .operations import FORMS, MATRIX, Array
+from .operations import FORMS, MATRIX, MULTIPLY, Array
 from .programs import Term, names
-from .subject import Failure, Subject
+from .subject import MISSING, Subject
 
 RANDOM_PROGRAMS = 150  # on numbers, and as many again on arrays
 NO_BREAK = "\N{NO-BREAK SPACE}"
@@ -53,23 +53,19 @@ def wrap(text: str, indent: str = "") -> str:
     return lines.replace(NO_BREAK, " ")
 
 
-def show(value: Array | None) -> str:
-    if value is None:
+def show(value: Array) -> str:
+    if value is MISSING:
         return "None"
     text = np.array2string(value + 0, separator=", ", formatter={"all": "{:.7g}".format})
     return " ".join(text.split())
 
 
-def listing(engine: Subject, failure: Failure, backward: bool) -> str:
-    """The failing program, ready to paste."""
-    lines = [engine.source(failure.program)]
-    if "np." in lines[0]:
-        lines.insert(0, "import numpy as np")
-    if backward and failure.attribute != "data":
-        lines.append("y.backward()")
-    if failure.term:
-        lines.append(f"print({names(failure.program)[failure.term]}.{failure.attribute})")
-        lines += [f"# right:  {show(failure.right)}", f"# actual: {show(failure.actual)}"]
+def listing(source: str, expression: str = "", *right_and_actual: Array) -> str:
+    """A failing program, ready to paste."""
+    lines = ["import numpy as np", source] if "np." in source + expression else [source]
+    if expression:
+        lines.append(f"print({expression})")
+    lines += map("# {:<7} {}".format, ["right:", "actual:"], map(show, right_and_actual))
     return "\n".join(lines)
 
 
@@ -80,14 +76,47 @@ def first_fault(
     for program in programs:
         if failure := engine.run(program, backward):
             failure, cause, form = diagnose(engine, failure)
-            return EngineReport(
-                "wrong",
-                cause,
-                op=str(form) if form else None,
-                program=listing(engine, failure, backward),
-                error=str(failure.crash or ""),
-            )
+            source = engine.source(failure.program)
+            if backward and failure.attribute != "data":
+                source += "\ny.backward()"
+            text = listing(source)
+            if failure.term:
+                expression = f"{names(failure.program)[failure.term]}.{failure.attribute}"
+                text = listing(source, expression, failure.right, failure.actual)
+            op, error = str(form) if form else None, str(failure.crash or "")
+            return EngineReport("wrong", cause, op=op, program=text, error=error)
     return None
+
+
+def script_fault(
+    engine: Subject,
+    source: str,
+    expression: str,
+    right: Array,
+    cause: str,
+    mistakes: Mapping[str, Array] | None = None,
+) -> EngineReport | None:
+    """Test a program that is given as text. `mistakes` has the results of more exact causes."""
+    try:
+        actual = engine.evaluate(source, expression)
+    except Crash as crash:
+        text = listing(source, expression)
+        return EngineReport("wrong", "this raises an exception.", program=text, error=str(crash))
+    if engine.agree(actual, right):
+        return None
+    causes = (text for text, result in (mistakes or {}).items() if engine.agree(actual, result))
+    text = listing(source, expression, right, actual)
+    return EngineReport("wrong", next(causes, cause), program=text)
+
+
+def side_branch_fault(engine: Subject) -> EngineReport | None:
+    """Test a graph with a result that does not lead to y, which no other probe has."""
+    if MULTIPLY not in engine.forms:
+        return None
+    a, b = (engine.literal(np.array(x)) for x in (2.0, 3.0))
+    source = f"a = {a}\nb = {b}\nc = a * b\nunused = c * b\ny = c * b\ny.backward()"
+    cause = "a result that y does not use upsets backward(). Visit only the nodes that lead to y."
+    return script_fault(engine, source, "a.grad", np.array(9.0), cause)
 
 
 def optional_fault(engine: Subject) -> EngineReport | None:
@@ -130,11 +159,7 @@ def needs_a_sum(engine: Subject) -> bool:
     array = probes.weights(MATRIX)
     if not engine.arrays or engine.finish(array) is not array:
         return False
-    try:
-        engine.differentiate(array)
-    except Crash:
-        return True
-    return False
+    return bool(np.isnan(engine.differentiate(array, array)).any())
 
 
 def mark(engine: Subject) -> EngineReport:
@@ -143,6 +168,7 @@ def mark(engine: Subject) -> EngineReport:
         engine = engine.limited_to([str(f) for f in engine.forms if not f.shapes], arrays=False)
         remarks.append("Arrays were left out: backward() refuses one, and there is no sum().")
     report = first_fault(engine, probes.everything(engine, RANDOM_PROGRAMS))
+    report = side_branch_fault(engine) if report is None else report
     if report is None:
         remarks += notes(engine)
         report = optional_fault(engine)  # last, as a crash can leave a global tape unusable

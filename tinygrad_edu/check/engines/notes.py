@@ -1,5 +1,7 @@
 """What right engines do differently. These are reported, and never held against an engine."""
 
+import inspect
+import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -7,17 +9,38 @@ import numpy as np
 
 from .causes import shares_arrays
 from .guard import Crash
-from .operations import ADD, MATRIX
-from .subject import Subject, read, sample
+from .operations import ADD, FORMS, MATRIX
+from .subject import Subject, sample
 
 DEPTH = 2_000  # twice Python's usual limit on recursion
+REPLAYS = (
+    "Each backward() also passes back every earlier graph, which spoils training. Is the list of "
+    "nodes kept between calls, as a global or a default argument such as `order=[]`?"
+)
 
 
 def gradient(engine: Subject, value: float, lines: str) -> float:
     """`a.grad` after `lines`, in which `a` is a leaf that holds the value and `b` holds 1."""
     start = f"a = {engine.literal(np.array(value))}\nb = {engine.literal(np.array(1.0))}\n"
-    grad = engine.guard.run(read, engine.execute(start + lines)["a"], "grad")
-    return 0.0 if grad is None else float(grad.sum())
+    return float(engine.evaluate(start + lines, "a.grad").sum())
+
+
+def replays_old_graphs(engine: Subject) -> bool:
+    """Whether backward() also adds to the gradients of a graph that it has no part in."""
+    with suppress(Crash):
+        return gradient(engine, 2.0, "y = a + b\ny.backward()\nz = b + b\nz.backward()") > 1.5
+    return False
+
+
+def unknown_methods(engine: Subject) -> list[str]:
+    """Public methods that take no argument, as an activation does, and that no form calls."""
+    known = {"backward", "zero_grad", *(form.method for form in FORMS)}
+    return [
+        name
+        for name, method in vars(type(engine.example)).items()
+        if inspect.isfunction(method) and method.__code__.co_argcount == 1
+        if name not in known and not name.startswith("_")
+    ]
 
 
 def follows_every_path(engine: Subject) -> bool:
@@ -44,6 +67,9 @@ def refusals(engine: Subject) -> Iterator[str]:
 def notes(engine: Subject) -> Iterator[str]:
     if engine.number != "{}":
         yield f"It fails on a plain number, so 2.0 was given as {engine.number.format(2.0)}."
+    if unknown := unknown_methods(engine):
+        listed = textwrap.shorten(", ".join(unknown), 100, placeholder=" ...")
+        yield f"These methods are unknown to the marker, and were not called: {listed}."
     for form in engine.forms:
         if form.method in ("relu", "abs", "__abs__"):
             try:
@@ -63,6 +89,8 @@ def notes(engine: Subject) -> Iterator[str]:
     yield f"A second backward() on one graph {effect}."
     if engine.arrays and shares_arrays(engine, engine.finish(sample(ADD, (MATRIX, MATRIX)))):
         yield "After `a + b`, two gradients are one array. Changing one in place changes both."
+    if replays_old_graphs(engine):
+        yield REPLAYS
     if follows_every_path(engine):
         yield "backward() follows every path separately, so each `y = y + y` doubles its time."
     try:

@@ -13,7 +13,7 @@ from .subject import Subject, sample
 # An added axis, then a stretched one, then both at once.
 BROADCASTS = [
     pair
-    for small in [(3,), (), (2, 1), (1, 3), (1,)]
+    for small in [(3,), (), (2, 1), (1, 3), (1, 1), (1,)]
     for pair in [(MATRIX, small), (small, MATRIX)]
 ] + [((2, 1), (3,)), ((3, 3), (3,)), ((3, 3), (3, 1)), ((2, 2, 3), (3,)), ((2, 2, 3), (2, 1))]
 

@@ -1,6 +1,7 @@
 """Why an op fails alone. Each suspicion gives its cause in words, if more probes bear it out."""
 
 import itertools
+import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,8 +10,8 @@ import numpy as np
 from . import probes
 from .guard import Crash
 from .operations import DISTINCT_INDEX, MATRIX, MULTIPLY, REPEATED_INDEX, Array
-from .programs import Term, Unfit, call, gradients, leaf, names, terms
-from .subject import Failure, Subject, read, sample
+from .programs import Term, Unfit, call, gradients, leaf, terms
+from .subject import Failure, Subject, sample
 
 
 class Rule:
@@ -31,40 +32,45 @@ class Rule:
             if self.failure.term in self.step.operands:
                 return f"a wrong forward value: `{self.form}` does not leave its operand as it was."
             return self.swapped() or f"a wrong forward value from `{self.form}`."
-        if self.failure.crash and not self.failure.crash.__cause__:
-            return f"`{self.form}` does not return a {self.engine.name}."
-        if self.failure.crash:
-            return self.broadcast() or f"`{self.form}` raises an exception."
+        if crash := self.failure.crash:
+            return self.unseeded() or self.broadcast() or self.raised(crash)
         suspicions = self.unseeded, self.broadcast, self.swapped, self.transposed, self.repeated
         for suspicion in suspicions:
             if cause := suspicion():
                 return cause
         return self.wrong_rule()
 
+    def raised(self, crash: Crash) -> str:
+        name = self.engine.name
+        if not crash.__cause__:
+            return f"`{self.form}` does not return a {name}."
+        when = "" if self.engine.run(self.step, backward=False) else " in backward()"
+        cause = f"`{self.form}` raises an exception{when}."
+        if re.search(rf"unsupported operand.*'{name}'", str(crash)):
+            cause += f" Is a {name} used where its `.data` is meant?"
+        if when and re.search("'(float|int)' object has no attribute '(ndim|shape)'", str(crash)):
+            cause += " Is a gradient a plain number? With arrays, start from `np.ones(shape)`."
+        return cause
+
     def claimed(self, step: Term, last: Term | None = None) -> Array:
         """The engine's gradient for the operand in question, in a program that ends with `last`."""
-        program, operand = self.engine.finish(last or step), step.operands[self.position]
-        try:
-            variables = self.engine.differentiate(program)
-            grad = self.engine.guard.run(read, variables[names(program)[operand]], "grad")
-        except Crash:
-            return np.array(np.nan)
-        return np.zeros_like(operand.value) if grad is None else np.asarray(grad)
+        operand = step.operands[self.position]
+        grad = self.engine.differentiate(self.engine.finish(last or step), operand)
+        return grad if grad.any() else np.zeros_like(operand.value)
 
     def right(self, step: Term) -> Array:
         return gradients(self.engine.finish(step))[step.operands[self.position]]
 
     def unseeded(self) -> str | None:
-        with suppress(Crash):
-            y = self.engine.differentiate(self.failure.program)["y"]
-            seed = self.engine.guard.run(read, y, "grad")
-            worked = any(ran and not failure for (_, ran), failure in self.engine.results.items())
-            if seed is not None and not (worked or seed.any() or self.claimed(self.step).any()):
-                return "backward() does not start from y.grad = 1, so every gradient is 0."
-            misshapen = self.claimed(self.step).size < self.right(self.step).size
-            if misshapen and seed is not None and seed.size < self.failure.program.value.size:
-                return "backward() starts from one number, but y is an array. Start from ones."
-        return None
+        engine, program = self.engine, self.failure.program
+        if program.value.size > 1 and MULTIPLY in engine.forms:
+            product = sample(MULTIPLY, (MATRIX, MATRIX))
+            if engine.differentiate(product, product).tolist() == 1:
+                return "`backward()` starts from one number, but y is an array. Start from ones."
+        worked = any(ran and not failure for (_, ran), failure in engine.results.items())
+        if worked or engine.differentiate(program, program).any() or self.claimed(self.step).any():
+            return None
+        return "`backward()` does not start from y.grad = 1, so every gradient is 0."
 
     def broadcast(self) -> str | None:
         if self.form.shapes or len(set(self.shapes)) == 1:
@@ -148,7 +154,7 @@ class Rule:
             claims = [self.claimed(step, probes.weighted(step, first)) for first in (4, 7)]
             if all(agree(claim, self.right(step)) for claim in claims):
                 return f"{rule} ignores the upstream gradient. Multiply its slope by that."
-            if self.failure.actual is None or not self.failure.actual.any():
+            if not self.failure.actual.any():
                 return (
                     f"nodes are visited in the wrong order, or not at all. `{self.form}` is right "
                     "as the last op, but passes nothing back when another follows it."
@@ -161,7 +167,8 @@ class Rule:
                 )
             if not agree(unit, self.right(step)):
                 return f"`{self.form}` is right as the last op, but not when another follows it."
-            return f"a wrong rule: {rule} is right only when the upstream gradient is 1."
+            cause = f"a wrong rule: {rule} is right only when the upstream gradient is 1."
+            return cause + " Does each element of it go to its place?" * bool(self.form.shapes)
         pairs = [(self.claimed(probe), self.right(probe)) for probe in [step, *self.fresh]]
         for factor, effect in [(0, "passes nothing back"), (-1, "has the wrong sign")]:
             if all(agree(claim, factor * right) for claim, right in pairs):

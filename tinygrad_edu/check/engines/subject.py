@@ -4,9 +4,9 @@ import copy
 import functools
 import inspect
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -17,6 +17,7 @@ from .operations import ADD, FORMS, MATRIX, MEAN, MULTIPLY, SUM, Array, Form, Sh
 from .programs import LETTERS, Term, Unfit, call, gradients, leaf, names, terms
 
 NUMBERS = "{}", "np.array({})", "np.array([{}])"  # ways to give a class one number
+MISSING = np.zeros(())  # stands for None, which some engines use for a gradient of 0
 PLAIN = (type(None), int, float, tuple, np.float32, np.float64, np.ndarray)  # no engine's values
 
 
@@ -28,15 +29,14 @@ class Failure:
     crash: Crash | None = None
     term: Term | None = None
     attribute: str = ""
-    right: Array | None = None
-    actual: Array | None = None
+    right: Array = field(default_factory=lambda: np.array(np.nan))
+    actual: Array = field(default_factory=lambda: np.array(np.nan))
 
 
-def read(holder: object, attribute: str) -> Array | None:
+def as_array(value: object) -> Array:
     """A copy of `.data` or `.grad` as an array. Some engines wrap a gradient in their own class."""
-    value = getattr(holder, attribute)
     if value is None:
-        return None
+        return MISSING
     if not isinstance(value, Real | np.ndarray | np.generic):
         value = getattr(value, "data", value)
     return np.array(np.asarray(value), dtype=float)
@@ -53,9 +53,7 @@ def sample(form: Form, shapes: tuple[Shape, ...], seed: int = 0) -> Term:
     pool = np.append(pool, -pool) if seed else pool
     for _ in range(10_000):
         values = [rng.choice(pool, shape, replace=math.prod(shape) > 6) for shape in shapes]
-        if len(values) == 1 or not np.array_equal(
-            values[0], values[1]
-        ):  # equal operands would hide a swap
+        if len({str(x) for x in values}) == len(values):  # equal operands would hide a swap
             with suppress(Unfit):
                 return call(form, *map(leaf, values))
         pool = abs(pool) if rng.random() < 0.1 else pool  # for domains such as that of log
@@ -65,35 +63,29 @@ def sample(form: Form, shapes: tuple[Shape, ...], seed: int = 0) -> Term:
 class Subject:
     """A micrograd-style class. Raises Crash if it cannot even hold a number.
 
-    Programs call it by `name`, and give it a number in the first of the ways in `numbers` that
-    works. The learner's code is that of its methods, and any in `files`.
+    In the course, `module` is the learner's file. Programs can use what it defines, call the class
+    `Value`, and give it plain numbers only.
     """
 
-    def __init__(
-        self,
-        cls: Callable[..., object],
-        name: str = "",
-        files: Collection[str] = (),
-        numbers: Sequence[str] = NUMBERS,
-    ) -> None:
-        self.cls = cls
-        name = name or getattr(cls, "__name__", "")
+    def __init__(self, cls: Callable[..., object], module: dict[str, Any] | None = None) -> None:
+        name = "Value" if module else getattr(cls, "__name__", "")
         self.name = name if name.isidentifier() and name not in [*LETTERS, "y"] else "Engine"
+        self.globals: dict[str, Any] = {**(module or {}), "np": np, self.name: cls}
         members = [cls, *(m for base in getattr(cls, "__mro__", ()) for m in vars(base).values())]
-        own = [member.__code__.co_filename for member in members if inspect.isfunction(member)]
-        self.guard = Guard([*files, *own])
+        files = [member.__code__.co_filename for member in members if inspect.isfunction(member)]
+        self.guard = Guard([*files, module["__file__"]] if module else files)
         self.results: dict[tuple[str, bool], Failure | None] = {}
         self.refused: dict[Form, Crash] = {}  # forms of a method that it has, which raised
         self.tried: set[Form | str] = set()  # forms, "arrays" and "broadcasting"
 
-        self.example = example = self._find_constructor(numbers)
+        self.example = example = self._find_constructor(NUMBERS[:1] if module else NUMBERS)
         single = self.guard.run(lambda: "32" in str(getattr(example.data, "dtype", "")))
         self.tolerance = 2e-3 if single else 1e-5
         self.forms = [form for form in FORMS if self.has(form.method)]
         # micrograd's Value can hold an array, but only because it never looks at what it is given.
         meant_for_arrays = any(form.shapes for form in self.forms) or any(
-            self.has(field) and isinstance(getattr(example, field), np.ndarray)
-            for field in ("data", "grad")
+            self.has(name) and isinstance(getattr(example, name), np.ndarray)
+            for name in ("data", "grad")
         )
         self.arrays = meant_for_arrays and not self._crash(leaf(np.ones(MATRIX)))
         self.forms = [form for form in self.forms if self.arrays or not form.shapes]
@@ -102,7 +94,7 @@ class Subject:
             self._crash(sample(form, (MATRIX, (3,)))) for form in self.basics
         )
 
-    def _find_constructor(self, numbers: Sequence[str]) -> Any:
+    def _find_constructor(self, numbers: Collection[str]) -> Any:
         """Settle how to write a leaf that holds a number, and return such a leaf."""
         examples, crashes = {}, []
         for self.keyword in [", requires_grad=True", ""]:
@@ -137,16 +129,17 @@ class Subject:
         """Drop `a + 4.0` if only `a + b` works. A method that never works stays, and will fail."""
         for form in self.forms:
             shapes = form.shapes[0] if form.shapes else ((),) * form.arity
-            if crash := self._crash(sample(form, shapes)):
+            if crash := self._crash(step := sample(form, shapes)):
                 self.refused[form] = crash
+            elif step.value.size > 1 and not self.run(step, False) and not self.follows_numpy(step):
+                self.refused[form] = Crash("Its result keeps an axis that NumPy drops.")
         working = {form.method for form in self.forms if form not in self.refused}
         self.forms = [f for f in self.forms if f not in self.refused or f.method not in working]
 
     def follows_numpy(self, step: Term) -> bool:
         """Whether the result has NumPy's very shape, and so can be broadcast against others."""
         with suppress(Crash):
-            result = self.guard.run(read, self.execute(self.source(step))["y"], "data")
-            return bool(np.shape(result) == step.value.shape)
+            return self.evaluate(self.source(step), "y.data").shape == step.value.shape
         return False
 
     def limited_to(self, calls: Collection[str], arrays: bool) -> "Subject":
@@ -177,10 +170,6 @@ class Subject:
         data = (self.number if not value.ndim else "np.array({})").format(value.tolist())
         return f"{self.name}({data}{self.keyword})"
 
-    def make(self, array: Array) -> Any:
-        """A leaf that holds a copy of the array. This is not guarded."""
-        return self.cls(array.copy(), **({"requires_grad": True} if self.keyword else {}))
-
     def source(self, program: Term) -> str:
         """The forward pass as Python. This very text is run, so a pasted copy does the same."""
         name = names(program)
@@ -193,17 +182,26 @@ class Subject:
 
     def execute(self, source: str, variables: dict[str, Any] | None = None) -> dict[str, Any]:
         """Run source text, and return its variables."""
-        variables = variables or {"np": np, self.name: self.cls}
+        variables = variables or dict(self.globals)
         self.guard.run(exec, compile(source, "<program>", "exec"), variables)
         return variables
 
-    def differentiate(self, program: Term) -> dict[str, Any]:
-        """Run a program forward and backward, and return its variables."""
-        return self.execute(f"{self.source(program)}\ny.backward()")
+    def evaluate(self, source: str, expression: str) -> Array:
+        """The numbers that an expression gives, once the source text has run."""
+        return np.asarray(
+            self.guard.run(as_array, self.execute(f"{source}\n_ = {expression}")["_"])
+        )
 
-    def agree(self, actual: Array | None, right: Array) -> bool:
-        """Whether two results are equal up to rounding. A missing gradient counts as zero."""
-        if actual is None or (actual.shape == () and actual == 0):
+    def differentiate(self, program: Term, term: Term) -> Array:
+        """The engine's gradient for one term of a program, or NaN if that crashes."""
+        with suppress(Crash):
+            source = f"{self.source(program)}\ny.backward()"
+            return self.evaluate(source, f"{names(program)[term]}.grad")
+        return np.array(np.nan)
+
+    def agree(self, actual: Array, right: Array) -> bool:
+        """Whether two results are equal up to rounding. A plain 0 stands for zeros of any shape."""
+        if actual.shape == () and actual == 0:
             actual = np.zeros_like(right)
         if actual.shape != right.shape and not actual.size == right.size == 1:
             return False
@@ -239,15 +237,15 @@ class Subject:
         for x in name.values():
             if (kind := type(variables[x])) in PLAIN:
                 raise Crash(f"{x} is of type {kind.__name__}.")
-        data = self.guard.run(lambda: [read(variables[x], "data") for x in name.values()])
-        for term, actual in zip(name, data, strict=True):
-            # Whether a reduction keeps its axes is a convention, so only the numbers must agree.
-            if actual is None or not self.agree(actual.squeeze(), term.value.squeeze()):
+        data = self.guard.run(lambda: {t: as_array(variables[x].data) for t, x in name.items()})
+        for term, actual in data.items():
+            # Whether a result keeps axes of length 1 is a convention: only the numbers must agree.
+            if not self.agree(actual.squeeze(), term.value.squeeze()):
                 return Failure(program, None, term, "data", term.value, actual)
         if backward:
             self.execute("y.backward()", variables)
             for term, right in gradients(program).items():
-                actual = self.guard.run(read, variables[name[term]], "grad")
-                if not self.agree(actual, right):
+                actual = self.guard.run(lambda x: as_array(x.grad), variables[name[term]])
+                if not self.agree(actual, right.reshape(data[term].shape)):
                     return Failure(program, None, term, "grad", right, actual)
         return None
