@@ -13,7 +13,7 @@ import numpy as np
 from . import probes
 from .guard import Crash, Endless
 from .operations import ADD, MATRIX, MEAN, MULTIPLY, SUM, Form
-from .programs import Term, Unfit, call, leaf, names, rewrite, smaller, terms
+from .programs import Term, call, leaf, lone_steps, names, rewrite, smaller, terms
 from .rule_causes import Rule
 from .subject import Failure, Subject, sample
 
@@ -30,13 +30,10 @@ def diagnose(engine: Subject, failure: Failure) -> Diagnosis:
         return Diagnosis(failure, "it does not finish.")
     usable = not failure.crash or still_works(engine)
     # A sum comes first, because the test of any other step on arrays ends with one.
-    for step in sorted(terms(failure.program), key=lambda term: term.form not in (SUM, MEAN)):
-        with suppress(Unfit):
-            if step.form:
-                lone = call(step.form, *(leaf(x.value) for x in step.operands))
-                found = next(filter(None, map(engine.run, probes.alone(engine, lone))), None)
-                if found and (usable or found is failure):
-                    return Diagnosis(found, Rule(engine, found).cause(), step.form)
+    for step in sorted(lone_steps(failure.program), key=lambda x: x.form not in (SUM, MEAN)):
+        found = next(filter(None, map(engine.run, probes.alone(engine, step))), None)
+        if found and (usable or found is failure):
+            return Diagnosis(found, Rule(engine, found).cause(), step.form)
     if not usable:
         return Diagnosis(failure, "it raises an exception.")
     failure = shrink(engine, failure)
@@ -83,13 +80,9 @@ def confused(engine: Subject, failure: Failure) -> Diagnosis | None:
 def overwritten(engine: Subject, failure: Failure) -> Diagnosis | None:
     """Two equal contributions to one gradient give just one. No order of visits can cause that."""
     cause = "a gradient is overwritten, not added to{}. A value used twice must get both shares."
-    for step in terms(failure.program):
-        if step.form and engine.basics:
-            with suppress(Unfit):
-                lone = call(step.form, *(leaf(x.value) for x in step.operands))
-                twice = call(engine.basics[-1], lone, probes.again(lone))
-                if is_half(engine, engine.run(engine.finish(twice))):
-                    return Diagnosis(failure, cause.format(f", in `{step.form}`"), step.form)
+    for step, join in itertools.product(lone_steps(failure.program), engine.basics[-1:]):
+        if is_half(engine, engine.run(engine.finish(call(join, step, probes.again(step))))):
+            return Diagnosis(failure, cause.format(f", in `{step.form}`"), step.form)
     for form in engine.basics:
         for x in leaf(3), call(form, leaf(2), leaf(3)):
             if is_half(engine, engine.run(call(form, x, x))):

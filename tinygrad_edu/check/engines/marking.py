@@ -139,32 +139,29 @@ def optional_fault(engine: Subject) -> EngineReport | None:
 
 def inventory(engine: Subject) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """What was tested, and what was not found. An absent method is listed in its first form."""
-    tested = [form.label for form in engine.forms if form in engine.tried]
+    tried = {term.form for term in engine.tried}
+    tested = [form.label for form in engine.forms if form in tried]
     missing, listed = [], {form.method for form in [*engine.forms, *engine.refused]}
     for form in FORMS:
         absent = form.method not in listed and (engine.arrays or not form.shapes)
         if absent or (form in engine.refused and form not in engine.forms):
             missing.append(form.label)
             listed.add(form.method)
-    for feature, found in [("arrays", engine.arrays), ("broadcasting", engine.broadcasts)]:
-        if not found:
-            missing.append(feature)
-        elif feature in engine.tried:
-            tested.append(feature)
+    elementwise = [term for term in engine.tried if term.form and not term.form.shapes]
+    mixed = any(len({x.value.shape for x in term.operands}) > 1 for term in elementwise)
+    for feature, found, used in [
+        ("arrays", engine.arrays, any(term.value.ndim for term in engine.tried)),
+        ("broadcasting", engine.broadcasts, mixed),
+    ]:
+        if used or not found:
+            (tested if found else missing).append(feature)
     return tuple(tested), tuple(missing)
 
 
-def needs_a_sum(engine: Subject) -> bool:
-    """Whether backward() refuses any array, and no method can make one number of it."""
-    array = probes.weights(MATRIX)
-    if not engine.arrays or engine.finish(array) is not array:
-        return False
-    return bool(np.isnan(engine.differentiate(array, array)).any())
-
-
 def mark(engine: Subject) -> EngineReport:
-    remarks = []
-    if needs_a_sum(engine):
+    remarks, array = [], probes.weights(MATRIX)
+    has_no_sum = engine.arrays and engine.finish(array) is array
+    if has_no_sum and np.isnan(engine.differentiate(array, array)).any():
         engine = engine.limited_to([str(f) for f in engine.forms if not f.shapes], arrays=False)
         remarks.append("Arrays were left out: backward() refuses one, and there is no sum().")
     report = first_fault(engine, probes.everything(engine, RANDOM_PROGRAMS))

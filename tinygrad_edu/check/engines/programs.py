@@ -88,6 +88,14 @@ def rewrite(program: Term, change: Callable[[Term], Term], old: Term | None = No
     return rebuilt[program]
 
 
+def lone_steps(program: Term) -> Iterator[Term]:
+    """Each step as a program of its own, with leaves for operands."""
+    for step in terms(program):
+        if step.form:
+            with suppress(Unfit):
+                yield call(step.form, *(leaf(x.value) for x in step.operands))
+
+
 def smaller(program: Term) -> Iterator[Term]:
     """Programs with fewer steps: cut short, or with a step made a leaf, or with one skipped."""
     steps = [term for term in terms(program)[:-1] if term.form]

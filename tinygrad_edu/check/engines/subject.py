@@ -76,7 +76,7 @@ class Subject:
         self.guard = Guard([*files, module["__file__"]] if module else files)
         self.results: dict[tuple[str, bool], Failure | None] = {}
         self.refused: dict[Form, Crash] = {}  # forms of a method that it has, which raised
-        self.tried: set[Form | str] = set()  # forms, "arrays" and "broadcasting"
+        self.tried: set[Term] = set()  # of the programs that were run backward
 
         self.example = example = self._find_constructor(NUMBERS[:1] if module else NUMBERS)
         single = self.guard.run(lambda: "32" in str(getattr(example.data, "dtype", "")))
@@ -122,8 +122,7 @@ class Subject:
         return False
 
     def _crash(self, program: Term) -> Crash | None:
-        failure = self.run(program, backward=False)
-        return failure.crash if failure else None
+        return failure.crash if (failure := self.run(program, backward=False)) else None
 
     def _drop_refused_forms(self) -> None:
         """Drop `a + 4.0` if only `a + b` works. A method that never works stays, and will fail."""
@@ -188,9 +187,8 @@ class Subject:
 
     def evaluate(self, source: str, expression: str) -> Array:
         """The numbers that an expression gives, once the source text has run."""
-        return np.asarray(
-            self.guard.run(as_array, self.execute(f"{source}\n_ = {expression}")["_"])
-        )
+        value = self.execute(f"{source}\n_ = {expression}")["_"]
+        return np.asarray(self.guard.run(as_array, value))
 
     def differentiate(self, program: Term, term: Term) -> Array:
         """The engine's gradient for one term of a program, or NaN if that crashes."""
@@ -216,21 +214,12 @@ class Subject:
         key = self.source(program), backward
         if key not in self.results:
             if backward:
-                self._note_tried(program)
+                self.tried.update(terms(program))
             try:
                 self.results[key] = self._compare(program, *key)
             except Crash as crash:
                 self.results[key] = Failure(program, crash)
         return self.results[key]
-
-    def _note_tried(self, program: Term) -> None:
-        for term in terms(program):
-            if term.value.ndim:
-                self.tried.add("arrays")
-            if term.form:
-                self.tried.add(term.form)
-                if not term.form.shapes and len({x.value.shape for x in term.operands}) > 1:
-                    self.tried.add("broadcasting")
 
     def _compare(self, program: Term, source: str, backward: bool) -> Failure | None:
         variables, name = self.execute(source), names(program)
