@@ -89,7 +89,6 @@ def test_a_tensor_can_be_an_index():
     [
         (lambda x: x.transpose(0, 1), "swapaxes"),
         (lambda x: x[0].transpose(-2, -1), "swapaxes"),
-        (lambda x: np.dot(x, x), "a @ b"),
         (lambda x: x.broadcast_to((2, 2)), "dimension"),
         (lambda x: x.squeeze(0), "size not equal to one"),
         (lambda x: tg.concatenate([]), "at least one"),

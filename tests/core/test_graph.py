@@ -104,7 +104,7 @@ def test_conversions_never_cut_the_graph_silently(cut):
         cut(T(2))
 
 
-@pytest.mark.parametrize("f", [np.arctan, np.cumsum, np.linalg.det, np.add.reduce, add_in_place])
+@pytest.mark.parametrize("f", [np.spacing, np.unique, np.subtract.reduce, add_in_place])
 def test_an_unsupported_numpy_function_is_an_error(f):
     with pytest.raises(TypeError, match=r"has no rule for Tensors|takes no out="):
         f(T(2))

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ops import TABLE, elementwise, products, structure
+from ..ops import elementwise, products, structure
 from ..ops.op import Array, Recorder, Shape
 from ..ops.predicates import PREDICATES
 from . import functions
 from .comparisons import compare
-from .hints import unknown_keyword, unsupported
+from .dispatch import NUMPY_NAMES, find, full_name, with_numpy_signature
+from .hints import unknown_keyword
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -23,20 +24,7 @@ Operand: TypeAlias = "ArrayLike | Recorder"
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
-NUMPY_NAMES: dict[Any, Callable[..., Any]] = {
-    **{op.forward: op for op in TABLE.values() if isinstance(op.forward, np.ufunc)},
-    **{getattr(np, name): f for name, f in functions.FUNCTIONS.items() if hasattr(np, name)},
-    **PREDICATES,
-    np.matmul: products.matmul,
-    np.where: elementwise.where,
-    np.amax: functions.max,
-    np.amin: functions.min,
-    np.ravel: functions.ravel,
-    np.linalg.norm: functions.norm,
-    np.shape: lambda x: x.shape,
-    np.ndim: lambda x: x.ndim,
-    np.size: lambda x, axis=None: x.size if axis is None else x.shape[axis],
-}
+__all__ = ["NUMPY_NAMES", "ArrayMethods", "Operand"]
 
 
 class ArrayMethods(Recorder):
@@ -77,6 +65,12 @@ class ArrayMethods(Recorder):
 
     def __rpow__(self, other: Operand) -> Self:
         return self._apply(elementwise.power, (other, self), {})
+
+    def __mod__(self, other: Operand) -> Self:
+        return find(np.remainder)(self, other)
+
+    def __rmod__(self, other: Operand) -> Self:
+        return find(np.remainder)(other, self)
 
     def __matmul__(self, other: Operand) -> Self:
         return self._apply(products.matmul, (self, other), {})
@@ -177,6 +171,35 @@ class ArrayMethods(Recorder):
     outer = functions.outer
     __getitem__ = functions.index
 
+    # These are defined in numpy_functions/, which NumPy's own function leads to.
+
+    def _as_numpy_does(self, function: Callable[..., Any], *args: object) -> Array:
+        return function(self, *args)
+
+    def cumsum(self, axis: int | None = None) -> Self:
+        """The running sums, as `np.cumsum` gives. Its derivative is 1 for each term of each."""
+        return self._as_numpy_does(np.cumsum, axis)
+
+    def cumprod(self, axis: int | None = None) -> Self:
+        """The running products, as `np.cumprod` gives. Its derivative is right at zeros too."""
+        return self._as_numpy_does(np.cumprod, axis)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Self:
+        """The elements [i, i + offset] of two axes, as `np.diagonal` gives."""
+        return self._as_numpy_does(np.diagonal, offset, axis1, axis2)
+
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Self:
+        """The sum of a diagonal, as `np.trace` gives. Its derivative is the identity matrix."""
+        return self._as_numpy_does(np.trace, offset, axis1, axis2)
+
+    def repeat(self, repeats: Operand, axis: int | None = None) -> Self:
+        """Each element several times, as `np.repeat` gives. PyTorch's `repeat` is `np.tile`."""
+        return self._as_numpy_does(np.repeat, repeats, axis)
+
+    def take(self, indices: Operand, axis: int | None = None) -> Self:
+        """The elements at `indices` along an axis, as `np.take` gives."""
+        return self._as_numpy_does(np.take, indices, axis)
+
     def matmul(self, other: Operand) -> Self:
         """The matrix product, self @ other."""
         return self @ other
@@ -214,6 +237,12 @@ class ArrayMethods(Recorder):
 
     def __ne__(self, other: object) -> Mask:  # type: ignore[override]
         return self._apply(PREDICATES[np.not_equal], (self, other), {})
+
+    def __floordiv__(self, other: Operand) -> NDArray[Any]:
+        return self._apply(PREDICATES[np.floor_divide], (self, other), {})
+
+    def __rfloordiv__(self, other: Operand) -> NDArray[Any]:
+        return self._apply(PREDICATES[np.floor_divide], (other, self), {})
 
     def __and__(self, other: Operand) -> Mask:
         return self._apply(PREDICATES[np.bitwise_and], (self, other), {})
@@ -298,13 +327,16 @@ class ArrayMethods(Recorder):
         return bool(np.any(self == value))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method != "__call__" or ufunc not in NUMPY_NAMES:
-            raise unsupported(f"np.{ufunc.__name__}.{method}".removesuffix(".__call__"))
-        if kwargs:
-            raise unknown_keyword(f"np.{ufunc.__name__}", kwargs)
-        return NUMPY_NAMES[ufunc](*inputs)
+        if method != "__call__":  # np.add.reduce(x) and the like
+            return find(getattr(ufunc, method))(*inputs, **kwargs)
+        ours = find(ufunc)
+        if unknown := kwargs and kwargs.keys() - ({"axis"} if ufunc is np.vecdot else set()):
+            raise unknown_keyword(full_name(ufunc), unknown)
+        return ours(*inputs, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function not in NUMPY_NAMES:
-            raise unsupported(f"{function.__module__.replace('numpy', 'np')}.{function.__name__}")
-        return NUMPY_NAMES[function](*args, **kwargs)
+        if function in PREDICATES:
+            return self._apply(PREDICATES[function], args, kwargs)
+        if function in NUMPY_NAMES:
+            return with_numpy_signature(function, NUMPY_NAMES[function])(*args, **kwargs)
+        return find(function)(*args, **kwargs)

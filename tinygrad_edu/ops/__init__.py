@@ -1,28 +1,70 @@
-"""The op table: every derivative that the library knows is in this package, once."""
+"""The op table: every derivative that the library knows is listed here, once.
+
+The ops of a neural network are in this package. Those for the rest of NumPy are in
+`numpy_functions`, which is loaded when it is first needed.
+"""
 
 import copyreg
+import importlib
+from collections.abc import Iterator
 from typing import Any
 
 from . import elementwise, products, reductions, structure, windows
 from .op import NONZERO, POSITIVE, PROBABILITY, REAL, Domain, Op
 
-TABLE: dict[str, Op] = {
-    op.name: op
+
+class _Table(dict[str, Op]):
+    """It lists the core's ops. Indexing it by a name that it lacks loads the others.
+
+    That imports SciPy. To ask about an op that is at hand, use `is_built_in`.
+    """
+
+    def complete(self) -> None:
+        importlib.import_module("..numpy_functions.special", __name__)
+
+    def __missing__(self, name: str) -> Op:
+        self.complete()
+        if name not in self:
+            raise KeyError(name)
+        return self[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (op.name for op in CORE_OPS)
+
+    def values(self) -> Any:
+        return list(CORE_OPS)
+
+    def items(self) -> Any:
+        return [(op.name, op) for op in CORE_OPS]
+
+
+CORE_OPS = [
+    op
     for module in (elementwise, products, reductions, structure, windows)
     for op in vars(module).values()
     if isinstance(op, Op) and op.vjps is not None
-}
+]
+TABLE: dict[str, Op] = _Table({op.name: op for op in CORE_OPS})
+
+
+def is_built_in(op: Op | None) -> bool:
+    """Whether this is an op of the table, and not a user's that may have the same name."""
+    return op is not None and TABLE.get(op.name) is op
 
 
 def built_in(name: str) -> Op:
+    """The op of this name. Stored pickles call this function."""
     return TABLE[name]
 
 
 def _pickle(op: Op) -> Any:
     """By name, so that a model can hold `tg.tanh`: rules are lambdas, which do not pickle."""
-    return (built_in, (op.name,)) if TABLE.get(op.name) is op else op.__reduce_ex__(2)
+    return (built_in, (op.name,)) if is_built_in(op) else op.__reduce_ex__(2)
 
 
 copyreg.pickle(Op, _pickle)
 
-__all__ = ["NONZERO", "POSITIVE", "PROBABILITY", "REAL", "TABLE", "Domain", "Op"]
+__all__ = [
+    "CORE_OPS", "NONZERO", "POSITIVE", "PROBABILITY", "REAL", "TABLE", "Domain", "Op",
+    "is_built_in",
+]  # fmt: skip

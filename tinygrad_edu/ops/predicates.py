@@ -14,6 +14,10 @@ _FUNCTIONS: list[Callable[..., Any]] = [
     *(np.sign, np.floor, np.ceil, np.rint, np.round, np.isnan, np.isinf, np.isfinite),
     *(np.argmax, np.argmin, np.argsort, np.nonzero, np.count_nonzero, np.all, np.any),
     *(np.isclose, np.allclose, np.array_equal, np.zeros_like, np.ones_like),
+    *(np.trunc, np.fix, np.around, np.floor_divide, np.signbit, np.isposinf, np.isneginf),
+    *(np.bitwise_xor, np.logical_xor, np.isin, np.searchsorted, np.digitize, np.argpartition),
+    *(np.nanargmax, np.nanargmin, np.argwhere, np.flatnonzero, np.linalg.matrix_rank),
+    *(np.imag, np.angle, np.isreal, np.iscomplex, np.isrealobj, np.iscomplexobj, np.result_type),
 ]
 PREDICATES = {function: Op(function.__name__, function, vjps=None) for function in _FUNCTIONS}
 
