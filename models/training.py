@@ -1,7 +1,7 @@
 """The one training loop, which every model uses."""
 
 from collections.abc import Callable, Iterator, Sequence
-from importlib import import_module
+from importlib.util import find_spec
 from itertools import pairwise
 
 from tinygrad_edu import Tensor, optim
@@ -54,19 +54,11 @@ def train(
 
 
 def choose_backend(optimizer: optim.Optimizer, batches: Sequence[Batch], steps: int) -> str:
-    """Numba, if it works here and should win back the time that it takes to compile.
+    """The native back end, if it is installed and should win back its time to compile.
 
     The estimate comes from sizes, not from a clock or the cache, so that every run rounds alike.
     """
     units = sum(p.shape[-1] for p in optimizer.params if p.ndim == 2)  # the layers' widths
     values = len(batches[0][0]) * max(units, 1)
     saving = steps * (SAVING_PER_STEP + SAVING_PER_VALUE * values)
-    return "numba" if saving > COMPILE_SECONDS and numba_works() else "numpy"
-
-
-def numba_works() -> bool:
-    """Numba may be absent, older than the back end needs, or built for another NumPy."""
-    try:
-        return bool(import_module("numba").version_info.short >= (0, 61))
-    except Exception:  # a mismatch of binaries raises more than ImportError
-        return False
+    return "numba" if saving > COMPILE_SECONDS and find_spec("llvmlite") else "numpy"

@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 from ..console import InputError, shorten
 from ..metrics import Array
 from . import numerals
-from .numerals import FORMATTED_NUMBER, MISSING_LOWER, matches, to_number
+from .numerals import FORMATTED_NUMBER, MISSING, matches, to_number
 
 TRUTH = {"no": "0", "false": "0", "yes": "1", "true": "1"}
 SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|##+)")
-CODE = r".*\pL.*\d.*|\d{4,}-?[A-Z]{1,2}"  # B/7 1052 or 85123A, but not 12 kg
+CODE = r".*\pL.*\d.*|\d{4,}-?[A-Z]{1,2}|\d+([-/]\d+)+"  # B/7 1052, 85123A or 51-62; not 12 kg
 TWO_WAY_NUMBER = r"[-+−]?[1-9]\d?\d?[.,]\d\d\d"  # 1,234 or 1.234
 FIRST_CELLS = 200  # they usually settle a question about the whole column
 
@@ -42,7 +42,7 @@ class Column:
     text: pa.ChunkedArray  # the cells, which may have spaces around them
     lines: Array
     stated_decimal: str | None  # the --decimal option
-    neighbours: list["Column"] = field(repr=False)  # all the file's columns
+    neighbours: Iterable["Column"] = field(repr=False)  # all the file's columns
     real_words: frozenset[str] = frozenset()  # labels here, though they usually mean missing
 
     def cell(self, row: int) -> str:
@@ -50,7 +50,7 @@ class Column:
 
     def with_labels(self, labels: Iterable[str]) -> "Column":
         """This column, with any of `labels` read as a label even if it is a word such as NA."""
-        words = frozenset(label for label in labels if label.lower() in MISSING_LOWER)
+        words = frozenset(label for label in labels if label.lower() in MISSING)
         return replace(self, real_words=words) if words else self
 
     @cached_property
@@ -108,8 +108,10 @@ class Column:
     def labels(self) -> tuple[list[str], Array]:
         """The distinct labels in order, and each row's place among them (-1 where missing)."""
         cells, codes = self.distinct[0].tolist(), self.distinct[1]
-        present = (c for c in cells if c.lower() not in MISSING_LOWER or c in self.real_words)
+        present = (c for c in cells if c.lower() not in MISSING or c in self.real_words)
         spelling = {cell: to_label(cell) for cell in present}
+        if self.decimal == "comma":  # 1,0 is 1, as 1.0 is
+            spelling = {cell: re.sub(r"^(-?\d+),0+$", r"\1", spelling[cell]) for cell in spelling}
         usual: dict[str, str] = {}
         for cell in sorted((cell for cell in spelling if cell.lower() in TRUTH), reverse=True):
             spelling[cell] = usual.setdefault(cell.lower(), cell)  # Yes and YES are one label

@@ -10,7 +10,7 @@ import numpy as np
 from ..console import InputError, listing, progress, shorten
 from ..metrics import Array, Scores, log_prior, score
 from .classifier import Classifier
-from .column import Column
+from .column import Column, label_order
 from .features import Feature, Numeric, describe_gaps, learn_feature, with_real_na
 from .inputs import encode
 from .leaks import gives_away
@@ -180,7 +180,8 @@ def learn_features(
     features = []
     left_out: dict[str, list[str]] = {}
     # In order of name, so that the order in the file cannot matter.
-    columns = [column for _, column in sorted(table.columns.items()) if column is not target]
+    keys = sorted(table.columns, key=label_order)
+    columns = [table.columns[key] for key in keys if table.columns[key] is not target]
     with progress(len(columns), "encoding", "column") as advance:
         for column in columns:
             kind = kinds.get(column.name)

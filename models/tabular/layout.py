@@ -11,12 +11,12 @@ from statistics import mode
 from typing import Literal
 
 from ..console import InputError
-from .numerals import MISSING_LOWER
+from .numerals import MISSING
 
 SAMPLE_LINES = 500
 MAX_TITLE_ROWS = 100
 TELLING_COLUMNS = 100  # so many are enough to tell a header from data
-SEPARATOR_LINE = re.compile(r'(?i)"?sep=(.)"?[,;\t ]*\n')  # Excel's
+SEPARATOR_LINE = re.compile(r'(?i)"?sep=([\t -~])"?[,;\t ]*\n')  # Excel's
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = re.compile(
     r"(\d{4}[-/.년] ?\d\d?[-/.월] ?\d\d?[.일]?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
@@ -127,7 +127,7 @@ def find_top(rows: list[list[str]], wanted: Sequence[str]) -> tuple[int, Role]:
     columns = [
         ColumnSample(
             Counter(row[n] for row in rows if n < len(row) and is_present(row[n])),
-            {bool(FIGURE.fullmatch(row[n])) for row in body if is_present(row[n])} == {True},
+            holds_figures([row[n] for row in body if is_present(row[n])]),
         )
         for n in range(min(width, TELLING_COLUMNS))
     ]
@@ -157,17 +157,27 @@ def find_top(rows: list[list[str]], wanted: Sequence[str]) -> tuple[int, Role]:
     if named:
         return max(named, key=lambda index: (found[index], filled(index))), "header"
     top = next((i for i, role in enumerate(roles) if role == "data" or spans_table(i)), 0)
+    if roles[top] == "data":  # a row above it that has a cell for each column may be sparse data
+        for index, row in enumerate(rows[:top]):
+            pairs = zip(row, columns, strict=False)
+            if len(row) == length and not any(is_present(c) and s.holds_figures for c, s in pairs):
+                return index, "unclear"
     return top, roles[top]
 
 
 @dataclass
 class ColumnSample:
     counts: Counter[str]
-    holds_figures: bool  # only numbers or dates, once past the top of the file
+    holds_figures: bool  # once past the top of the file
 
 
 def is_present(cell: str) -> bool:
-    return cell.lower() not in MISSING_LOWER
+    return cell.lower() not in MISSING
+
+
+def holds_figures(cells: list[str]) -> bool:
+    """Whether these are numbers or dates, but for a typing error or a repeated header."""
+    return sum(bool(FIGURE.fullmatch(cell)) for cell in cells) > 0.9 * len(cells)
 
 
 def role_of(row: list[str], columns: list[ColumnSample]) -> Role:

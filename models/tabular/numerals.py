@@ -1,7 +1,7 @@
 """How numbers and missing values are spelled. PyArrow does the matching and the converting."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -12,8 +12,7 @@ from ..metrics import Array
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
-MISSING = ["", "?", "NA", "N/A", "#N/A", "<NA>", "NaN", "null"]  # in any letter case
-MISSING_LOWER = {word.lower() for word in MISSING}
+MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"}  # in any letter case
 SPACERS = "'’ \u00a0\u2009\u202f"  # separate thousands, whatever the decimal mark
 THOUSANDS = {"point": f"[,{SPACERS}]", "comma": f"[.{SPACERS}]"}
 NUMBER = {
@@ -43,34 +42,19 @@ def matches(cells: Cells, pattern: str) -> Array:
 
 
 def is_missing(cells: Cells) -> Array:
-    return np.asarray(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_LOWER)))
+    return np.asarray(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)))
 
 
 def plain_numbers(cells: pa.ChunkedArray, decimal: str) -> Array | None:
     """The quick conversion, with NaN where a cell is missing. None if any cell needs more care."""
-    if cells.num_chunks == 1:
-        parts = [cast(cells, decimal)]
-    else:
-        size = math.ceil(len(cells) / pa.cpu_count())
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:  # PyArrow releases the interpreter's lock
-            starts = range(0, len(cells), size)
-            parts = list(pool.map(lambda start: cast(cells.slice(start, size), decimal), starts))
-    chunks = [chunk for part in parts if part is not None for chunk in part.chunks]
-    return np.asarray(pa.chunked_array(chunks)) if sum(map(len, chunks)) == len(cells) else None
-
-
-def cast(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray | None:
     if decimal == "comma":  # a point would separate thousands, so let it fail the cast
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
-    try:
-        return pc.cast(cells, pa.float64())
-    except pa.ArrowInvalid:
-        cells = pc.ascii_trim_whitespace(cells)
-    try:
-        filled = pc.if_else(pc.is_in(cells, pa.array(MISSING)), "nan", cells)
-        return pc.cast(filled, pa.float64())
-    except pa.ArrowInvalid:
-        return None
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(pc.cast(cells, pa.float64()))
+    cells = pc.ascii_trim_whitespace(cells)
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(pc.cast(pc.if_else(is_missing(cells), "nan", cells), pa.float64()))
+    return None
 
 
 def any_numbers(cells: Cells, decimal: str) -> Array:

@@ -1,6 +1,5 @@
 """Read a CSV file, as people really save it, into columns of text."""
 
-import codecs
 import csv
 import difflib
 import io
@@ -112,16 +111,7 @@ def read_table(
         raise InputError(f"header must be True, False or None, not {header!r}.")
     if Path(path).stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
-    try:
-        layout, cells, lines = parse(read_as_utf8(path, encoding), header, wanted)
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its encoding: "
-            "--encoding cp1252 (Western Windows), cp949 (Korean Windows) or utf-16, for example."
-        ) from None
-
-    pa.default_memory_pool().release_unused()  # the parser's buffers, which NumPy can reuse
-
+    layout, cells, lines = parse(read_as_utf8(path, encoding), header, wanted)
     blank = np.ones(len(lines), bool)
     for text in cells:
         if blank.any():
@@ -130,11 +120,9 @@ def read_table(
         cells = [text.filter(~blank) for text in cells]
 
     table = Table({}, lines[~blank], lines[blank], layout)
-    columns: list[Column] = []
     for position, (name, text) in enumerate(zip(layout.names, cells, strict=True)):
-        column = Column(name, text, table.lines, decimal, columns)
+        column = Column(name, text, table.lines, decimal, table.columns.values())
         if name:
-            columns.append(column)
             table.columns[name_key(name)] = column
         elif position > 0 and not column.missing.all():  # an unnamed first column is an index
             raise InputError(
@@ -144,60 +132,51 @@ def read_table(
 
 
 def read_as_utf8(path: str | Path, encoding: str) -> bytes:
-    """The file in the encoding that PyArrow parses, without a byte-order mark."""
-    data = Path(path).read_bytes()
+    """The file as PyArrow takes it: in UTF-8, with plain line ends and no byte-order mark."""
     try:
-        if codecs.lookup(encoding).name != "utf-8":
-            data = data.decode(encoding).encode()
+        return Path(path).read_text(encoding).removeprefix("\ufeff").encode()
     except LookupError:
         raise InputError(f"--encoding {encoding} is not a known text encoding.") from None
-    return data.removeprefix(codecs.BOM_UTF8)
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its encoding: "
+            "--encoding cp1252 (Western Windows), cp949 (Korean Windows) or utf-16, for example."
+        ) from None
 
 
 def parse(
     data: bytes, header: bool | None, wanted: Sequence[str]
 ) -> tuple[Layout, list[pa.ChunkedArray], Array]:
     """The file's layout, its columns, and each row's line number."""
-    sample = list(islice(io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""), SAMPLE_LINES))
-    layout = find_layout([line.rstrip("\r\n") + "\n" for line in sample], header, wanted)
-    start = sum(len(line.encode()) for line in sample[: layout.first[0] - 1])
-    return layout, *(parse_regular(data, start, layout) or parse_by_row(data, layout))
-
-
-def check_size(rows: int, columns: int) -> None:
-    if rows * columns > MAX_CELLS:
+    sample = list(islice(io.BytesIO(data), SAMPLE_LINES))
+    layout = find_layout([line.decode() for line in sample], header, wanted)
+    if (line_count := data.count(b"\n")) * len(layout.names) > MAX_CELLS:
         raise InputError(
-            f"{rows:,} lines of {columns:,} columns are over the limit of {MAX_CELLS:,} cells. "
-            "Use fewer rows or columns."
+            f"{line_count:,} lines of {len(layout.names):,} columns are over the limit of "
+            f"{MAX_CELLS:,} cells. Use fewer rows or columns."
         )
+    body = data[sum(map(len, sample[: layout.first[0] - 1])) :]
+    del data  # so that only one copy is held
+    return layout, *(parse_regular(body, layout) or parse_by_row(body, layout))
 
 
-def parse_regular(
-    data: bytes, start: int, layout: Layout
-) -> tuple[list[pa.ChunkedArray], Array] | None:
-    """The columns and line numbers of the rows from byte `start`, if each is one regular line.
+def parse_regular(body: bytes, layout: Layout) -> tuple[list[pa.ChunkedArray], Array] | None:
+    """The columns and line numbers, if each row is one line with the same number of cells.
 
     PyArrow is quick, but it forgives stray quotes and its errors have no line numbers. So any
     other file gives None here, and is left to `parse_by_row`.
     """
-    width, length, separator = len(layout.names), len(layout.first[1]), layout.separator
-    if length < width or not separator.isascii():
+    width, separator = len(layout.names), layout.separator
+    ends = rf"\x{ord(separator):02x}\n"
+    cell = rf'("([^"\n]|"")*"|[^"{ends}]*)'
+    if b'"' in body and not matches(pa.array([body]), f"({cell}[{ends}])*{cell}")[0]:
         return None
-    if len(data) > MAX_CELLS:
-        check_size(data.count(b"\n", start) or data.count(b"\r", start), width)
-    body = pa.py_buffer(data).slice(start)
-    if data.find(b'"', start) >= 0:
-        ends = rf"\x{ord(separator):02x}\r\n"
-        cell = rf'("([^"\r\n]|"")*"|[^"{ends}]*)'
-        whole = pa.array([memoryview(data)[start:]], pa.large_binary())
-        if not matches(whole, f"({cell}[{ends}])*{cell}")[0]:
-            return None
     # PyArrow's parser ends the process if it runs out of memory, so let NumPy fail first.
-    np.empty(3 * len(data), np.uint8)
-    names = [str(n) for n in range(length)]
+    np.empty(3 * len(body), np.uint8)
+    names = [str(n) for n in range(max(width, len(layout.first[1])))]
     try:
         columns = pyarrow.csv.read_csv(
-            body,
+            pa.py_buffer(body),
             pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
@@ -207,19 +186,16 @@ def parse_regular(
     longest = [pc.max(pc.binary_length(text)).as_py() for text in columns]
     if max(longest) > csv.field_size_limit() or any(longest[width:]):
         return None
-    check_size(len(columns[0]), width)
     return columns[:width], np.arange(len(columns[0])) + layout.first[0]
 
 
-def parse_by_row(data: bytes, layout: Layout) -> tuple[list[pa.ChunkedArray], Array]:
+def parse_by_row(body: bytes, layout: Layout) -> tuple[list[pa.ChunkedArray], Array]:
     """The columns and line numbers of a file that is irregular, or an error with its place."""
-    start, line_count = layout.first[0], data.count(b"\n") or data.count(b"\r")
-    check_size(line_count, len(layout.names))
-    text = islice(io.TextIOWrapper(io.BytesIO(data), "utf-8"), start - 1, None)
-    records = even_rows(read_records(text, layout.separator, start), layout)
+    text = map(bytes.decode, io.BytesIO(body))
+    records = even_rows(read_records(text, layout.separator, layout.first[0]), layout)
     lines: list[int] = []
     chunks: list[list[pa.Array]] = [[] for _ in layout.names]
-    with progress(line_count, "reading", "line") as advance:
+    with progress(body.count(b"\n"), "reading", "line") as advance:
         while chunk := list(islice(records, ROWS_PER_CHUNK)):
             numbers, rows = zip(*chunk, strict=True)
             lines += numbers

@@ -79,9 +79,7 @@ def save_figures(result: Fit, out: Path) -> None:
 
 def plot_learning_curves(result: Fit, path: Path) -> None:
     with figure(path) as axes:
-        for fold, trial in enumerate(
-            result.trials
-        ):  # their lengths may differ, so none is averaged
+        for fold, trial in enumerate(result.trials):  # not averaged: their lengths may differ
             steps, training, held_out = trial.curve.T
             axes.plot(steps, training, color=COLOURS[0], label=None if fold else "training rows")
             axes.plot(

@@ -1,5 +1,4 @@
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -38,20 +37,21 @@ def test_the_compiled_loop_equals_a_plain_one(monkeypatch, tmp_path, backend, co
 
 def test_numba_is_chosen_only_for_a_long_job(monkeypatch):
     _, optimizer, batches = prepare(1_000, hidden=512)
-    numba = SimpleNamespace(version_info=SimpleNamespace(short=(0, 61)))
-    monkeypatch.setitem(sys.modules, "numba", numba)
+    monkeypatch.setattr(training, "find_spec", lambda name: name == "llvmlite")
     assert choose_backend(optimizer, batches, steps=50) == "numpy"
     assert choose_backend(optimizer, batches, steps=300) == "numba"
-    numba.version_info.short = (0, 60)
+    monkeypatch.setattr(training, "find_spec", lambda name: None)
     assert choose_backend(optimizer, batches, steps=300) == "numpy"
 
 
-@pytest.mark.parametrize("error", ["ImportError('needs NumPy 2.0 or less')", "SystemError"])
-def test_a_numba_that_cannot_be_imported_is_not_chosen(monkeypatch, tmp_path, error):
-    (tmp_path / "numba.py").write_text(f"raise {error}")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "numba", raising=False)
-    assert choose_backend(*prepare(1_000, hidden=512)[1:], steps=4_000) == "numpy"
+def test_a_numba_that_cannot_be_imported_does_not_stop_training(monkeypatch, tmp_path):
+    monkeypatch.setenv("TINYGRAD_EDU_CACHE", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "numba", None)
+    monkeypatch.setattr(training, "COMPILE_SECONDS", 0)
+    network, optimizer, batches = prepare(6)
+    before = network.loss(*batches[0]).item()
+    list(train(network.loss, optimizer, batches, [20]))
+    assert network.loss(*batches[0]).item() < before
 
 
 def test_runs_of_one_shape_share_the_cost_of_compiling(monkeypatch):

@@ -77,6 +77,7 @@ def test_every_spelling_of_a_flag_is_encoded_alike(learn):
             [f"B/7 {n}" if n % 4 == 0 else n for n in range(900, 40_000, 777)],
             "identifier or free text",
         ),
+        ("a", [n if n % 4 else f"51-{n}" for n in range(900, 4000, 77)], "identifier or free text"),
         ("a", ["2024-01-31", "2024-02-01T09:30:00Z"] * 3, "date"),
         ("a", ["1/31/24", "31.01.2024", "1 Feb 2024", "2024년 2월 1일"] * 3, "date"),
         ("a", ["Ann", "Bo", "Cy"], "identifier or free text"),

@@ -47,6 +47,7 @@ SAME = {
     "unusual sep line": '\ufeff"sep=^"\nSales\n' + CLEAN.replace(",", "^"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": CLEAN.replace("1.5", '"1,5"'),
+    "1,0 and 0,0": CLEAN.replace(",", ";").replace(".", ",").replace(";1\n", ";1,0\n", 1),
     "decomposed Unicode": unicodedata.normalize("NFD", CLEAN),
     "1.0 and 0.0": CLEAN.replace(",0\n", ",0.0\n").replace(",1\n", ",1.0\n", 1),
     "yes and no": CLEAN.replace(",0\n", ",No\n").replace(",1\n", ",YES\n", 1).replace(",1", ",yes"),
@@ -95,6 +96,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(write, text):
         ('"a,b\n1,2\n', "line 1: a quote is unclosed"),
         ('a,b\n1,"x"y\n', "line 2: a quote is unclosed or out of place"),
         ("6.2,2.9\n5.1,3\n", "Line 1 is read as data, so the columns are named 1 to 2"),
+        ("a,b\n" + "1,x\n" * 30 + "a,b\n2,y\n", "line 32, column 'a': 'a' is not a number"),
         ("aa,b\n1,2\n", "Did you mean 'aa'?"),
         ("x,y\n1,2\n", "The columns are 'x', 'y'"),
     ],
@@ -171,6 +173,14 @@ def test_a_first_row_that_could_be_either_needs_the_option(write, top):
     assert len(read_table(path, header=False)) == 3
     if top.endswith("y"):  # to ask for a name settles it too
         assert len(read_table(path, wanted=["y"])) == 2
+
+
+def test_a_sparse_first_row_is_not_dropped_as_a_title(write):
+    path = write("Ann,,\nBo,1.5,0\nCy,2.5,1\nDi,3.5,1\n")
+    with pytest.raises(InputError, match="--header no"):
+        read_table(path)
+    assert len(read_table(path, header=False)) == 4
+    assert len(read_table(write("Sales,,\n7,1.5,0\n3,2.5,1\n"))) == 2
 
 
 @pytest.mark.parametrize("text", [",a\n1,5\n2,6\n", "a,y\n5,y\n6,n\n", "a,b\nx,u\nx,v\n"])
