@@ -39,8 +39,8 @@ class Prediction:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["predicted", *(defuse(f"p({label})") for label in self.classes)])
         inert = {label: defuse(label) for label in self.classes}
-        for label, row in zip(self.labels, self.probabilities, strict=True):
-            writer.writerow([inert[label], *(f"{p:.6g}" for p in row.tolist())])
+        columns = [map("{:.6g}".format, column) for column in self.probabilities.T]
+        writer.writerows(zip(map(inert.get, self.labels), *columns, strict=True))
 
 
 def defuse(label: str) -> str:

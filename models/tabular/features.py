@@ -9,12 +9,12 @@ import numpy as np
 from ..console import listing, shorten
 from ..metrics import Array
 from .column import TRUTH, Column, to_label
-from .layout import DATE
 from .leaks import is_identifier
-from .numerals import matches
+from .numerals import DATE, matches
 from .reader import Table
 
 ABBREVIATION = re.compile("[A-Z]{2,5}")
+WITH_UNIT = r"-?[\d.,]+ [\pL°/]{1,6}"  # 39.1 mm
 MANY_LABELS = 10_000
 OVERRIDE = "If the column does not hold numbers, name it in --categorical or --drop."
 
@@ -113,18 +113,20 @@ def learn_feature(column: Column, rows: Array, kind: str | None, y: Array) -> Fe
     cells, codes = column.distinct
     seen = np.flatnonzero(np.bincount(codes, present))
     # As categories, dates would be learned by heart, and every later one would be unseen.
-    if kind is None and all(map(DATE.fullmatch, cells.take(seen[:MANY_LABELS]).tolist())):
+    if kind is None and matches(cells, DATE)[seen].all():
         return "date"
     most = max(2, present.sum() / 2)
+    has_unit = matches(cells, WITH_UNIT)[seen].all()
+    varied = "numbers with a unit: delete the unit" if has_unit else "identifier or free text"
     if kind is None and len(seen) > max(most, MANY_LABELS):  # too many to be worth respelling
-        return "identifier or free text"
+        return varied
 
     column = with_real_na(column, rows, is_stated=kind is not None)
     labels, codes = column.labels
     counts = np.bincount(codes + 1, rows)[1:]
     seen = np.flatnonzero(counts)
     if kind is None and len(seen) > most + len(column.real_words):
-        return "identifier or free text"
+        return varied
     column.check_labels(keep_case=kind is not None)
     if len(seen) == 1:
         return "constant"

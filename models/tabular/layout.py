@@ -11,19 +11,13 @@ from statistics import mode
 from typing import Literal
 
 from ..console import InputError
-from .numerals import MISSING
+from .numerals import DATE, MISSING
 
 SAMPLE_LINES = 500
 MAX_TITLE_ROWS = 100
 TELLING_COLUMNS = 100  # so many are enough to tell a header from data
 SEPARATOR_LINE = re.compile(r'(?i)"?sep=([\t -~])"?[,;\t ]*\n')  # Excel's
-MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = re.compile(
-    r"(\d{4}[-/.년] ?\d\d?[-/.월] ?\d\d?[.일]?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
-    rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?,? \d{{4}})([ T].*\d:\d\d.*)?",
-    re.IGNORECASE,
-)
-FIGURE = re.compile(rf"\W*\d[\d\W]*(e[-+]?\d+)?|{DATE.pattern}", re.IGNORECASE)  # number or date
+FIGURE = re.compile(rf"\W*\d[\d\W]*(e[-+]?\d+)?|{DATE}", re.IGNORECASE)  # number or date
 
 Record = tuple[int, list[str]]  # a row's line number and its cells
 Role = Literal["header", "data", "unclear"]

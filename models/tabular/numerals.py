@@ -1,4 +1,4 @@
-"""How numbers and missing values are spelled. PyArrow does the matching and the converting."""
+"""How numbers, dates and missing values are spelled. PyArrow matches and converts them."""
 
 import math
 from contextlib import suppress
@@ -25,6 +25,11 @@ _SYMBOL, _GROUP = "[$€£¥₩₹%]?", f"[,.{SPACERS}]"
 FORMATTED_NUMBER = (
     rf"[-+(]?{_SYMBOL}[{SPACERS}]?-?(\d{{1,3}}({_GROUP}\d{{2,3}})*{_GROUP}\d{{3}}|\pN+)"
     rf"([.,]\pN+)?([eE][-+]?\d+)?[{SPACERS}]?{_SYMBOL}[-)]?"
+)
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE = (
+    r"(?i:(\d{4}[-/.년] ?\d\d?[-/.월] ?\d\d?[.일]?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?,? \d{{4}})([ T].*\d:\d\d.*)?)"
 )
 
 

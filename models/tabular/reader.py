@@ -1,9 +1,11 @@
 """Read a CSV file, as people really save it, into columns of text."""
 
+import codecs
 import csv
 import difflib
 import io
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -25,6 +27,8 @@ MAX_CELLS = 10**8
 ROWS_PER_CHUNK = 500  # only so many are Python strings at any one time
 TOTALS_RULE = "looks like a row of totals. Delete it or, if it is data, move it up from the end."
 TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|합계|총계|평균):?")
+
+Rows = tuple[list[pa.ChunkedArray], Array]  # each column's cells, and each row's line number
 
 
 @dataclass
@@ -111,7 +115,7 @@ def read_table(
         raise InputError(f"header must be True, False or None, not {header!r}.")
     if Path(path).stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
-    layout, cells, lines = parse(read_as_utf8(path, encoding), header, wanted)
+    layout, (cells, lines) = parse(read_as_utf8(path, encoding), header, wanted)
     blank = np.ones(len(lines), bool)
     for text in cells:
         if blank.any():
@@ -133,8 +137,10 @@ def read_table(
 
 def read_as_utf8(path: str | Path, encoding: str) -> bytes:
     """The file as PyArrow takes it: in UTF-8, with plain line ends and no byte-order mark."""
+    data = io.BytesIO()
     try:
-        return Path(path).read_text(encoding).removeprefix("\ufeff").encode()
+        with open(path, encoding=encoding) as text:
+            shutil.copyfileobj(text, codecs.getwriter("utf-8")(data))
     except LookupError:
         raise InputError(f"--encoding {encoding} is not a known text encoding.") from None
     except UnicodeError:
@@ -142,12 +148,10 @@ def read_as_utf8(path: str | Path, encoding: str) -> bytes:
             f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its encoding: "
             "--encoding cp1252 (Western Windows), cp949 (Korean Windows) or utf-16, for example."
         ) from None
+    return data.getvalue().removeprefix(codecs.BOM_UTF8)
 
 
-def parse(
-    data: bytes, header: bool | None, wanted: Sequence[str]
-) -> tuple[Layout, list[pa.ChunkedArray], Array]:
-    """The file's layout, its columns, and each row's line number."""
+def parse(data: bytes, header: bool | None, wanted: Sequence[str]) -> tuple[Layout, Rows]:
     sample = list(islice(io.BytesIO(data), SAMPLE_LINES))
     layout = find_layout([line.decode() for line in sample], header, wanted)
     if (line_count := data.count(b"\n")) * len(layout.names) > MAX_CELLS:
@@ -155,13 +159,12 @@ def parse(
             f"{line_count:,} lines of {len(layout.names):,} columns are over the limit of "
             f"{MAX_CELLS:,} cells. Use fewer rows or columns."
         )
-    body = data[sum(map(len, sample[: layout.first[0] - 1])) :]
-    del data  # so that only one copy is held
-    return layout, *(parse_regular(body, layout) or parse_by_row(body, layout))
+    start = sum(map(len, sample[: layout.first[0] - 1]))
+    return layout, parse_regular(data, start, layout) or parse_by_row(data[start:], layout)
 
 
-def parse_regular(body: bytes, layout: Layout) -> tuple[list[pa.ChunkedArray], Array] | None:
-    """The columns and line numbers, if each row is one line with the same number of cells.
+def parse_regular(data: bytes, start: int, layout: Layout) -> Rows | None:
+    """The rows from byte `start`, if each is one line with the same number of cells.
 
     PyArrow is quick, but it forgives stray quotes and its errors have no line numbers. So any
     other file gives None here, and is left to `parse_by_row`.
@@ -169,7 +172,8 @@ def parse_regular(body: bytes, layout: Layout) -> tuple[list[pa.ChunkedArray], A
     width, separator = len(layout.names), layout.separator
     ends = rf"\x{ord(separator):02x}\n"
     cell = rf'("([^"\n]|"")*"|[^"{ends}]*)'
-    if b'"' in body and not matches(pa.array([body]), f"({cell}[{ends}])*{cell}")[0]:
+    body, well_quoted = memoryview(data)[start:], f"({cell}[{ends}])*{cell}"
+    if data.find(b'"', start) >= 0 and not matches(pa.array([body], pa.binary()), well_quoted)[0]:
         return None
     # PyArrow's parser ends the process if it runs out of memory, so let NumPy fail first.
     np.empty(3 * len(body), np.uint8)
@@ -189,8 +193,8 @@ def parse_regular(body: bytes, layout: Layout) -> tuple[list[pa.ChunkedArray], A
     return columns[:width], np.arange(len(columns[0])) + layout.first[0]
 
 
-def parse_by_row(body: bytes, layout: Layout) -> tuple[list[pa.ChunkedArray], Array]:
-    """The columns and line numbers of a file that is irregular, or an error with its place."""
+def parse_by_row(body: bytes, layout: Layout) -> Rows:
+    """The rows of a file that is irregular, or an error with its place."""
     text = map(bytes.decode, io.BytesIO(body))
     records = even_rows(read_records(text, layout.separator, layout.first[0]), layout)
     lines: list[int] = []

@@ -80,6 +80,7 @@ def test_every_spelling_of_a_flag_is_encoded_alike(learn):
         ("a", [n if n % 4 else f"51-{n}" for n in range(900, 4000, 77)], "identifier or free text"),
         ("a", ["2024-01-31", "2024-02-01T09:30:00Z"] * 3, "date"),
         ("a", ["1/31/24", "31.01.2024", "1 Feb 2024", "2024년 2월 1일"] * 3, "date"),
+        ("a", ["39.1 mm", "40 mm", "36.7 mm"], "numbers with a unit: delete the unit"),
         ("a", ["Ann", "Bo", "Cy"], "identifier or free text"),
     ],
 )
