@@ -116,6 +116,8 @@ def read_table(
     if Path(path).stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
     layout, (cells, lines) = parse(read_as_utf8(path, encoding), header, wanted)
+    pa.default_memory_pool().release_unused()  # the parser's buffers, which NumPy can reuse
+
     blank = np.ones(len(lines), bool)
     for text in cells:
         if blank.any():
