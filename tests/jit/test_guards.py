@@ -154,6 +154,13 @@ def test_a_method_on_two_instances(jit):
     assert_allclose([two(X), three(X), two.forward.repeat(1, X)[0]], [2 * X, 3 * X, 2 * X])
 
 
+def test_a_compiled_layer_as_a_class_attribute_is_no_method(jit):
+    class Holder:
+        squash = jit(nn.Tanh())
+
+    assert_allclose(Holder().squash(X), np.tanh(X))
+
+
 def test_counters_and_rebound_arrays_are_written_back(jit):
     count, state = 0, {"w": X}
 

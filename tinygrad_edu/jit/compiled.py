@@ -101,7 +101,8 @@ class Compiled(Wrapper, Generic[P, R]):
         return result  # type: ignore[no-any-return]
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else Bound(self, instance)
+        binds = instance is not None and isinstance(self.function, types.FunctionType | Compiled)
+        return Bound(self, instance) if binds else self
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy wraps the copy of the function's object, and makes its own traces."""
