@@ -69,6 +69,7 @@ STATEMENTS = [
     "x = x + sum([np.sum(v) for v in (P, Q)])",
     "x = x * (rng.random(x.shape) > 0.3)",
     "x = x + rng.normal() * P",
+    "x = x * 1; row = x[0]; x[:, 1:] *= 2; row += P; x = x + row",
     "opt.lr = 0.1 / (1 + abs(float(np.sum(P))))",
     "with tg.no_grad(): x = x + model(x).sum().item()",
     "match P:\n        case int(): x = x + 1\n        case float(): x = x - 1",

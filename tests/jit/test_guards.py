@@ -409,9 +409,9 @@ def test_what_cannot_be_traced_runs_plain_and_says_so(jit):
 
     @jit
     def f(x):
-        total[0][0] += x[0]
+        total.T[0] += x[0]
 
-    with pytest.warns(UserWarning, match="uncompiled, because it writes into a view"):
+    with pytest.warns(UserWarning, match="uncompiled, because it writes into an array that has a"):
         f(X)
     f(X)
     assert total.tolist() == [[2, 0]]

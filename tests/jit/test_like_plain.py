@@ -450,7 +450,7 @@ def an_op_that_saves_for_its_rule():
     return tg.grad(lambda x: relu(x).sum()), vector, list
 
 
-@uncompiled
+@compiled
 def writing_through_a_row():
     table = X.copy()
 
@@ -458,7 +458,7 @@ def writing_through_a_row():
         row = table[i]
         row += 1
 
-    return step, lambda i: (np.array([i]).sum() if i else 0,), lambda: table
+    return step, lambda i: (np.int64(i % 3),), lambda: table
 
 
 @uncompiled
@@ -641,6 +641,21 @@ def a_dict_whose_order_changes():
         queue[first] = queue.pop(first)
 
     return step, lambda i: (), lambda: queue
+
+
+@compiled
+def slices_that_see_each_others_writes():
+    table = X.copy()
+
+    def step(x):
+        rows, column = table[1:3], table[:, 0]
+        rows[1:] += x
+        table[:2] *= 0.5
+        table[1:] = table[:-1]
+        column[0] = rows.sum()
+        return rows, column * 1
+
+    return step, vector, lambda: table
 
 
 @uncompiled

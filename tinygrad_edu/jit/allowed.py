@@ -94,6 +94,7 @@ def not_allowed(label: str, value: object) -> Untraceable:
     if "random" in f"{home(owner)}.{home(type(owner))}".replace("_", "").split("."):
         return Untraceable(f"it uses `{label}`; draw from a np.random.Generator made outside it")
     kind = "" if callable(value) else f", a {type(value).__name__}"
+    kind = f", an array of {value.dtype}" if type(value) is np.ndarray else kind
     return Untraceable(f"it uses `{label}`{kind}, which is not on its allow-list")
 
 

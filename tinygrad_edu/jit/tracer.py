@@ -1,5 +1,6 @@
 """The tracer: a Symbol that also stands for Python numbers, and remembers the branches it took."""
 
+import copy
 import functools
 import operator
 import sys
@@ -205,28 +206,48 @@ class Tracer(Symbol):
     def item(self) -> Any:
         return item(self)
 
-    # Views and writes. A write gives the tracer a new expression, which its views would not see.
+    # Views and writes. A write gives an array a new expression, and takes its slices again.
 
     def __getitem__(self, key: Any) -> Any:
         result, is_view = index(self, key)
-        if is_view:
+        if type(result) is Tracer and (is_view or result.view_of):
+            key = _map_key(copy.deepcopy, key)  # a bound may be an array that changes later
             result.mark_as_view(functools.partial(operator.getitem, self, key))
         return result
 
     def mark_as_view(self, call: "functools.partial[Any]") -> None:
         self.view_of = call
         for x in flatten(call.args)[0].values():
-            if type(x) is Tracer:
+            if type(x) is Tracer and type(x.expr.value) is np.ndarray:
                 x.views.append(weakref.ref(self))
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        if self.read_only or self.view_of or any(view() is not None for view in self.views):
-            raise Untraceable("it writes into a view, or an array that has one; write a = a - b")
+        if self.read_only or type(self.expr.value) is not np.ndarray:
+            raise Untraceable("it writes into an array that is read-only")
         whole = key is Ellipsis or (type(key) is slice and key == slice(None) and self.ndim)
-        if whole and type(values) is Tracer and type(self.expr.value) is np.ndarray:
-            self.expr = values.astype(self.dtype).broadcast_to(self.shape).expr
+        if whole and type(values) is Tracer:
+            expr = values.astype(self.dtype).broadcast_to(self.shape).expr
         else:
-            self.expr = self._record(opaque(_with_items), (self, key, values), {}).expr
+            expr = self._record(opaque(_with_items), (self, _map_key(real, key), values), {}).expr
+        if self.view_of:
+            source, place = self._slice_of()
+            source[place] = Tracer(expr, self.tape)
+        else:
+            self._become(expr)
+
+    def _become(self, expr: Expr) -> None:
+        self.expr = expr
+        views = {id(view): view for ref in self.views if (view := ref()) is not None}
+        self.views = [*map(weakref.ref, views.values())]
+        for view in views.values():
+            source, key = view._slice_of()
+            view._become(source[key].expr)
+
+    def _slice_of(self) -> tuple[Any, ...]:
+        """The array that this is a slice of, and the key."""
+        if self.view_of is None or self.view_of.func is not operator.getitem:
+            raise Untraceable("it writes into an array that has a view; write a = a - b")
+        return self.view_of.args
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -310,6 +331,13 @@ def _method(name: str) -> Callable[..., Any]:
 
 def _positions(start: Any, stop: Any, length: int) -> Any:
     return np.arange(*slice(start, stop).indices(length))
+
+
+def _map_key(f: Callable[[Any], Any], key: Any) -> Any:
+    """The key, with f applied inside its slices and tuples."""
+    if type(key) is slice:
+        return slice(f(key.start), f(key.stop), f(key.step))
+    return tuple(_map_key(f, f(part)) for part in key) if type(key) is tuple else key
 
 
 def _with_items(x: Any, key: Any, values: Any) -> Any:
