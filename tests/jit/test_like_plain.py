@@ -658,6 +658,26 @@ def slices_that_see_each_others_writes():
     return step, vector, lambda: table
 
 
+@compiled
+def numpy_functions_of_an_array_and_a_tensor():
+    def loss(model, x, y):
+        z = model(x)
+        mixed = np.hypot(y, z) + y % (z + 9) + np.logaddexp(y, z)
+        return np.cumsum(np.sort(mixed), 0).sum() + np.linalg.slogdet(z.T @ z + np.eye(2))[1]
+
+    return training(loss)
+
+
+@uncompiled
+def an_out_array_that_the_step_made():
+    def step(x):
+        total = np.zeros(3)
+        np.cumsum(x, out=total)
+        return total
+
+    return step, vector, list
+
+
 @uncompiled
 def a_shuffle_in_place():
     rng, order = np.random.default_rng(0), np.arange(5)

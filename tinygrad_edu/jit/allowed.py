@@ -5,6 +5,7 @@ unforeseen construct is slow, and never wrong.
 """
 
 import builtins
+import contextlib
 import dataclasses
 import dis
 import enum
@@ -18,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.methods import NUMPY_NAMES
+from ..core import dispatch
 from ..symbolic.expr import Untraceable
 
 # The instructions of Python 3.11 to 3.14, but for those that catch an error, delete a variable or
@@ -63,16 +64,9 @@ PURE = {
     "functools": "partial reduce",
     "itertools": "accumulate chain combinations islice pairwise product repeat starmap zip_longest",
     "numbers": "Number Real Integral",
-    "numpy": """ndarray dtype finfo iinfo errstate array asarray copy zeros ones full eye identity
-        arange linspace logspace tri full_like meshgrid indices ndindex tril_indices triu_indices
-        diag_indices result_type issubdtype broadcast_shapes append argpartition argwhere average
-        bincount column_stack convolve corrcoef correlate cov cross cumprod cumsum diag diagonal
-        diff digitize einsum flatnonzero flip inner interp isin kron median moveaxis nan_to_num
-        nanmax nanmean nanmin nanstd nansum pad partition percentile polyval ptp quantile repeat
-        roll searchsorted sinc sort take take_along_axis tensordot tile trace tril triu unique
-        vdot""",
-    "numpy.linalg": "cholesky det eigvalsh inv matrix_power pinv solve",
-    "numpy.lib.stride_tricks": "sliding_window_view",
+    "numpy": """ndarray dtype finfo iinfo errstate array asarray zeros ones full eye identity arange
+        logspace tri indices ndindex tril_indices triu_indices diag_indices issubdtype unique
+        broadcast_shapes""",
 }
 PURE_IN_SCIPY = "logsumexp softmax log_softmax polygamma"  # of scipy.special, with its ufuncs
 
@@ -83,7 +77,17 @@ _PURE = {
     for name in names.split()
 }
 _PACKAGE = __name__.partition(".")[0]
-_ENGINE = {"core", "ops", "nn", "losses", "optim", "joined", "transforms", "nested"}
+_ENGINE = {
+    "core",
+    "ops",
+    "nn",
+    "losses",
+    "optim",
+    "joined",
+    "numpy_functions",
+    "transforms",
+    "nested",
+}
 _ERRSTATE_WRAPPER = np.errstate()(abs).__code__
 _ATOMS = (types.NoneType, bool, int, float, complex, str, bytes, range, types.EllipsisType, object)
 
@@ -146,8 +150,11 @@ def home(value: object) -> str:
 
 def is_pure(value: Any) -> bool:
     """Whether this is one of the listed functions or classes of Python, NumPy and SciPy."""
-    if id(value) in _PURE or any(value is function for function in NUMPY_NAMES):
+    if id(value) in _PURE:
         return True
+    if type(value) is type(np.sum):
+        with contextlib.suppress(TypeError):  # which says that a Tensor does not support it
+            return bool(dispatch.find(value))
     if isinstance(value, type):
         is_number = issubclass(value, np.number | np.bool_) and home(value) == "numpy"
         return is_number or (issubclass(value, Exception) and value in vars(builtins).values())

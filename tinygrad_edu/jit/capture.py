@@ -17,7 +17,7 @@ import numpy as np
 from ..core.modes import grad_mode
 from ..core.origin import in_a_call
 from ..core.tensor import Tensor
-from ..ops import TABLE, Op
+from ..ops import Op, is_built_in
 from ..symbolic.expr import Untraceable
 from . import allowed
 from .allowed import is_atom, is_engine, not_allowed
@@ -203,7 +203,7 @@ class Capture(Guards):
             return copy_class(self, value)
         if isinstance(value, type) and (is_engine(value) or allowed.is_data_only(value)):
             return value
-        if kind in (grad_mode, np.errstate, np.finfo) or (kind is Op and value in TABLE.values()):
+        if kind in (grad_mode, np.errstate, np.finfo) or (kind is Op and is_built_in(value)):
             return value
         if kind is Op:
             return self.op(value, local, label)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..nested import flatten
-from ..ops import TABLE, Op, elementwise, reductions
+from ..ops import Op, elementwise, is_built_in, reductions
 from ..ops.predicates import PREDICATES, all_finite
 from ..ops.shortcuts import QUIET
 from ..ops.structure import astype, broadcast_to, concatenate, gather, reshape
@@ -71,10 +71,7 @@ def _simpler(expr: Expr) -> Expr:
     if op is not None and op.elementwise and any(x.op is broadcast_to for x in inputs):
         # An elementwise op broadcasts by itself. If that falls short, broadcast its result.
         narrow = [x.inputs[0] if x.op is broadcast_to else x for x in inputs]
-        if (
-            all(np.ndim(x.value) for x in inputs if x.op is broadcast_to)
-            and TABLE.get(op.name) is op
-        ):
+        if all(np.ndim(x.value) for x in inputs if x.op is broadcast_to) and is_built_in(op):
             small = _simpler(apply(op, *narrow, **expr.params))
             if np.shape(small.value) == expr.value.shape:
                 return small

@@ -71,7 +71,7 @@ def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
 def _refuse_patches() -> None:
     """Tensor and the built-in ops are not copied, so they must hold none of the user's code."""
     parts = {f"Tensor.{name}": x for base in Tensor.__mro__ for name, x in vars(base).items()}
-    for op in TABLE.values():
+    for op in dict.values(TABLE):  # those that are loaded
         for i, function in enumerate([op.forward, op.backward, *(op.vjps or ())]):
             parts[f"{op.name} {i}"] = function
     for name, part in parts.items():

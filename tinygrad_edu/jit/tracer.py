@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core import functions
-from ..core.coerce import PYTHON_NUMBERS
+from ..core.coerce import PYTHON_NUMBERS, freeze
 from ..core.tensor import Tensor
 from ..nested import flatten, map_leaves
 from ..ops import structure
@@ -159,6 +159,9 @@ class Tracer(Symbol):
         return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        for x in inputs:
+            if isinstance(x, Tensor):  # which finds the op that has a gradient
+                return x.__array_ufunc__(ufunc, method, *inputs, **kwargs)
         if kwargs.keys() == {"out"} and method == "__call__" and type(kwargs["out"][0]) is Tracer:
             return kwargs["out"][0]._update(ufunc(*inputs))
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
@@ -383,6 +386,9 @@ def real(x: Any) -> Any:
 
 
 def _example(x: Any) -> Any:
+    """The value at hand, read-only so that a call with an `out` array fails."""
+    if type(x) is np.ndarray:
+        return freeze(x.view())
     return x.expr.value if type(x) is Tracer else x
 
 
