@@ -173,6 +173,7 @@ def changed(gradient, where, change):
 
 
 G = cos(V)
+LARGE = RNG.normal(size=1000)
 
 
 @pytest.mark.parametrize(
@@ -187,6 +188,8 @@ G = cos(V)
         (V, G - 0.1 * V * (np.arange(8) > 0), "add 0.1*w, except at w[0]. An L2"),
         (V, (G - 0.1 * V) * 50, "multiply it by 0.02 and add 0.1*w."),
         (V, G[[0, 5, 2, 3, 4, 1, 6, 7]], "The elements [1] and [5] are swapped."),
+        (LARGE, changed(cos(LARGE), [3, 700], np.flip), "The elements [3] and [700] are swapped."),
+        (LARGE, cos(LARGE) - np.r_[LARGE[:-1], 0], "add 1*w, except at w[999]."),
         (V, np.roll(G, 1), "one place too late"),
         (W, cos(W).ravel("F").reshape(3, 4), "C order and Fortran order"),
         (W.ravel(), cos(W).ravel("F"), "if w[0:12] is a matrix of shape (3, 4)"),

@@ -187,6 +187,20 @@ def test_the_state_of_a_module_is_left_as_it_was():
     assert nn.Module.__call__ is call
 
 
+@pytest.mark.parametrize(("squash", "verdict"), [(tg.tanh, "right"), (bad, "wrong")])
+def test_dropout_and_batch_normalisation(squash, verdict):
+    def build():
+        rng = np.random.default_rng(0)  # one generator, shared by both dropouts
+        layers = [nn.Linear(3, 4, rng=0), nn.BatchNorm1d(4), nn.Dropout(0.3, rng=rng)]
+        return nn.Sequential(*layers, Squash(squash), nn.Dropout(0.3, rng=rng))
+
+    model, untouched, x = build(), build(), np.random.default_rng(1).normal(size=(6, 3))
+    for call in ((model, x), (lambda: model(x),)):
+        assert gradcheck(*call, raise_on_failure=False).verdict == verdict
+    np.testing.assert_equal(model.state_dict(), untouched.state_dict())
+    assert model(x).tolist() == untouched(x).tolist()
+
+
 def test_randomness_other_than_dropout_is_inconclusive():
     class Noise(nn.Module):
         def __init__(self):

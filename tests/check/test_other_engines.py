@@ -140,7 +140,17 @@ def test_a_captured_float32_value_is_an_error_that_says_what_to_do(torch):
     assert gradcheck(lambda x, w: x @ w @ torch.eye(3), torch.randn(3).bfloat16(), w)
 
 
+def test_a_backward_that_pytorch_refuses_is_wrong(torch):
+    class Short(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: 2 * x)
+        backward = staticmethod(lambda ctx, upstream: 2 * upstream[1:])
+
+    assert failure(Short.apply, torch.ones(3)).op == "Short"
+
+
 def test_choosing_the_engine(torch):
+    with pytest.raises(TypeError, match='pass engine="torch"'):
+        gradcheck(torch.sin, np.ones(2))
     assert "PyTorch" in gradcheck(torch.sin, np.array([1.0, 2.0]), engine="torch").source
     assert "tinygrad_edu" in gradcheck(np.sin, [1.0]).source
     with pytest.raises(TypeError, match="engine='torch'"):
@@ -168,6 +178,7 @@ def test_jax(jax):
     report = failure(lambda p: f(p, key, wave), point)
     assert report.verdicts == {"p['b']": "right", "p['w'][0]": "wrong"}
     assert "factor of 1.001" in str(report)
+    assert gradcheck(jnp.sin, [0.5, 1.0], engine="jax")
     assert jnp.ones(1).dtype == np.float32
 
 

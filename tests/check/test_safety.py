@@ -173,6 +173,19 @@ def test_a_right_smooth_gradient_takes_at_most_300_calls(size):
     assert report.calls <= 300
 
 
+def test_a_large_function_in_float32_is_given_up_quickly_or_passes_with_rtol():
+    rng = np.random.default_rng(0)
+    a, x = np.float32(rng.normal(size=(30, 800)) / 30), rng.normal(size=800)
+
+    def f(x):
+        z = a @ x.astype(np.float32)
+        return float(100 + relu(z).sum()), (z > 0) @ a
+
+    report = check_formula(f, True, x, raise_on_failure=False)
+    assert (report.verdict, report.calls < 3000) == ("inconclusive", True)
+    assert check_formula(f, True, x, rtol=1e-2).calls < 3000
+
+
 def test_many_small_inputs_take_few_calls_too():
     parts = list(np.random.default_rng(0).normal(size=(400, 2)))
     assert check_formula(lambda p: sin(p).sum(), cos, parts).calls <= 300

@@ -62,6 +62,7 @@ def test_saturation_is_no_alarm(x):
         (softmax, X),
         (lambda x: 0 * x, X),
         (relu, [-1.0, -50.0]),
+        (lambda x: max(x[0], 0), [-50.0]),
         (np.floor, X),
         (lambda x: x**3, [0.0]),
         (lambda x: x**1.5, [0.0]),

@@ -34,12 +34,13 @@ def diagnose(evidence: Evidence, claim: Floats, others: Mapping[str, Floats]) ->
         ),
     )
     notes = [cause] if (cause := next(causes, None)) else []
+    notes += _agreement(evidence, claim)
     if wrong.any() and wrong.size > 1 and (evidence.is_jacobian or not notes):
         notes.append(listed(evidence, wrong))
     return tuple(notes)
 
 
-def agreement(evidence: Evidence, claim: Floats) -> tuple[str, ...]:
+def _agreement(evidence: Evidence, claim: Floats) -> tuple[str, ...]:
     """If every gap is below 0.01%: how many digits agree, and the `rtol` that accepts that."""
     gaps, sizes = abs(evidence.pick(claim) - evidence.numerical), abs(evidence.numerical)
     real = gaps > evidence.doubt

@@ -61,7 +61,14 @@ def survey(search: Search, which: int, known: Finding | None) -> tuple[Evidence,
     elements = problem.elements_of(which)
     if len(elements) > EXHAUSTIVE:
         largest = elements[np.argsort(abs(search.claims[elements]))[-8:]]
-        elements = np.union1d(largest, search.rng.choice(elements, 56))
+        sample = [
+            *largest,
+            *elements[[0, -1]],
+            *search.rng.choice(elements, 54),
+        ]  # with any intercept
+        if known:  # and with the element that may have been swapped with the known one
+            sample.append(elements[np.argmin(abs(search.claims[elements] - known.slope.value))])
+        elements = np.unique(sample)
     if known:
         elements = np.union1d(elements, known.line.elements)
     name, x = problem.names[which], problem.point[which]

@@ -6,7 +6,19 @@ import numpy as np
 
 from .line import Bend, Line
 from .problem import Problem
-from .slope import EPS, NEAR, ORDINARY, SAFETY, Floats, Slope, glance, limits_for, steps_for, sweep
+from .slope import (
+    EPS,
+    NEAR,
+    ORDINARY,
+    RATIO,
+    SAFETY,
+    Floats,
+    Slope,
+    glance,
+    limits_for,
+    steps_for,
+    sweep,
+)
 
 RESOLUTION = 1e-4  # a pass rules out an error of this fraction of the gradient's scale
 SLACK = 1e-7  # the relative error that a right formula is allowed, for its own rounding
@@ -130,26 +142,33 @@ class Examiner:
         if not rough.within(1 if rough.single else SAFETY):
             return self._confirm_with_scatter(line, room)
 
+        noise, longest = self._noise(line), LONGEST * max(line.size, 1.0)
+
         def matches(finding: Finding) -> bool:
-            allowed = finding.slack + 5 * self._noise(line) / finding.slope.step
+            allowed = finding.slack + 5 * noise / finding.slope.step
             return finding.gap + finding.slope.error / 100 <= allowed
 
-        step = 30 * self._noise(line) / rough.slack if rough.slack else np.inf
+        step = 30 * noise / rough.slack if rough.slack else np.inf
         if step <= usual:
             step = usual if self.problem.rtol else max(step, 1e-4 * usual)
         elif matches(rough):  # a faint slope: lengthen the step, to judge it by its own size
-            longest = LONGEST * max(line.size, 1.0)
             if self.settles(rough):
                 longest = min(longest, room / 10)
-            step = max(usual, min(step / 100, longest))
+            # Five digits of its own will do, if that also rules out 0.01% of the largest element.
+            bound = (RESOLUTION * self.scale + self.tolerance) * abs(line.direction).min()
+            step = max(usual, min(max(step / 100, 8 * noise / bound), longest))
         else:
             step = usual
         for _ in range(4):
             finding = self.glance(line, step)
+            if matches(finding) and not self.settles(finding) and step <= longest / RATIO:
+                # A glance overstates its error. The next one up shows what is really left of it.
+                left = abs(self.glance(line, RATIO * step).slope.value - finding.slope.value)
+                finding = replace(finding, slope=replace(finding.slope, error=left + noise / step))
             if matches(finding) and self.settles(finding):
                 return finding
             # A shorter step helps only if the gap may come from curvature or a kink.
-            curved = finding.slope.error > 4 * self._noise(line) / step
+            curved = finding.slope.error > 4 * noise / step
             if self.scatter is None or not (curved and finding.within(SAFETY)):
                 break
             step /= 10

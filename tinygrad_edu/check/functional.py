@@ -38,7 +38,7 @@ class Jax:
         """JAX walks its arguments itself, since libraries register their own containers with it."""
         trees = self.jax.tree_util
         found, structure = trees.tree_flatten_with_path(
-            list(values), is_leaf=lambda x: type(x) is list and array_children(x) is None
+            tuple(values), is_leaf=lambda x: type(x) is list and array_children(x) is None
         )
         leaves = {names[path[0].idx] + trees.keystr(path[1:]): leaf for path, leaf in found}
         return leaves, structure.unflatten

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from types import GeneratorType
 from typing import Any, Literal, Protocol, Self
 
 from ..nested import walk
@@ -58,33 +59,29 @@ def gradcheck(
         raise ValueError(f"order must be a whole number from 1 up, not {order!r}")
     if engine is not None and engine not in TITLES:
         raise ValueError(f"engine must be one of {', '.join(map(repr, TITLES))}, not {engine!r}")
+    # `model.parameters()` can be read only once.
+    inputs = tuple(list(x) if isinstance(x, GeneratorType) else x for x in inputs)
     options = Options(bounds, symmetric, rtol, max_calls)
     owner, call = getattr(f, "__self__", f), options.budget.counted(f)
     names = argument_names(getattr(f, "forward", f), len(inputs))
     chosen = engine or _engine_for(owner, call, inputs)
 
     def check() -> Report:
-        if chosen == "tinygrad_edu":
-            try:
-                return _check(recorded.pose(call, owner, names, inputs), order, options, explain)
-            except recorded.RuleFailed as failure:
-                return failed_rule(failure)
         try:
-            if chosen == "torch":
-                from . import pytorch
+            if chosen == "tinygrad_edu":
+                return _check(recorded.pose(call, owner, names, inputs), order, options, explain)
+            if chosen != "torch":
+                return _check(functional.pose(chosen, call, names, inputs), order, options, None)
+            from . import pytorch
 
-                return _check(
-                    pytorch.pose(call, owner, names, inputs), order, options, pytorch.explain
-                )
-            return _check(functional.pose(chosen, call, names, inputs), order, options, None)
+            function = pytorch.pose(call, owner, names, inputs)
+            return _check(function, order, options, pytorch.explain)
+        except recorded.RuleFailed as failure:
+            return failed_rule(failure)
         except (RuntimeError, TypeError) as error:
-            if not re.search("double|float64|mixed dtype", str(error), re.IGNORECASE):
+            if (report := _read_error(error, chosen)) is None:
                 raise
-            raise TypeError(
-                "the check runs in float64, but the function mixes in a value of lower precision. "
-                "If it captures a float32 tensor or module, pass it as an argument, so that it is "
-                f"converted too. {TITLES[chosen]} says: {error}"
-            ) from error
+            return report
 
     return deliver(options.run(f"{TITLES[chosen]}'s gradient", check), raise_on_failure)
 
@@ -100,6 +97,25 @@ def _engine_for(owner: object, call: Callable[..., Any], inputs: Sequence[Any]) 
         with pytorch.undisturbed(), ModuleState().kept():
             found = {library_of(value) for _, value in walk(call())} - {None}
     return str(found.pop()) if found else "tinygrad_edu"
+
+
+def _read_error(error: Exception, engine: str) -> Report | None:
+    """A report, if an engine's error shows a wrong gradient. Other known errors get their cure."""
+    text = str(error)
+    if engine == "tinygrad_edu":
+        if re.search("must be Tensor, not Tensor|not a valid JAX type", text):
+            error.add_note('To check the gradient of that library, pass engine="torch" or "jax".')
+    elif refused := re.match(r"function (\w+)Backward returned an in(valid|correct)", text, re.I):
+        return Report("wrong", f"the backward of {refused[1]} fails", (text,), op=refused[1])
+    elif "mixed dtype" in text or all(
+        re.search(dtype, text, re.I) for dtype in ("double|float64", "float(?!64|ing)|half")
+    ):
+        raise TypeError(
+            "the check runs in float64, but the function mixes in a value of lower precision. "
+            "If it captures a float32 tensor or module, pass it as an argument, so that it is "
+            f"converted too. {TITLES[engine]} says: {text}"
+        ) from error
+    return None
 
 
 def _check(

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from .budget import OutOfCalls
-from .diagnosis import agreement, diagnose, reshaped
+from .diagnosis import diagnose, reshaped
 from .evidence import Evidence, survey
 from .finding import Finding, tolerance_for
 from .line import Line
@@ -192,9 +192,7 @@ class _Trial:
             )
             return _report("inconclusive", summary, found, (advice,))
         if not found.slope.error < 1e6 * found.line.rounding():
-            advice = (
-                "If it comes from a solver, tighten the solver's tolerance, or pass it as rtol=."
-            )
+            advice = "If it is in float32 or from a solver, make it more exact, or pass rtol=."
             return _report("inconclusive", TOO_ROUGH, found, (advice,))
         advice = (
             f"Rounding moves the result by about {found.line.rounding():.0e}. "
@@ -242,7 +240,7 @@ class _Trial:
         with suppress(OutOfCalls):  # the verdict stands without a diagnosis
             evidence, findings = survey(search, which, first)
             others = {names[i]: self.claims[i] for i in search.wrong if i != which}
-            notes = diagnose(evidence, claim, others) + agreement(evidence, claim)
+            notes = diagnose(evidence, claim, others)
             report = replace(report, diagnosis=notes)
             if evidence.is_jacobian:
                 return _with_entries(report, evidence, claim)

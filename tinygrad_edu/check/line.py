@@ -40,9 +40,12 @@ class Line:
 
     def scatter(self) -> Floats:
         """How far each output strays from a straight line, over steps too short for any curve."""
-        unit = 4096 * np.spacing(self.size or 1.0)
         steps = np.array([7.0, 17.0, 29.0, 43.0, 59.0, 71.0])
-        changes = np.array([self.changes(unit * step).ravel() for step in steps])
+        for bits in (12, 29, 36):  # the longer steps are for an f that rounds to float32
+            unit = 2**bits * np.spacing(self.size or 1.0)
+            changes = np.array([self.changes(unit * step).ravel() for step in steps])
+            if changes.any():
+                break
         line = np.vander(steps, 2)
         strays = changes - line @ np.linalg.pinv(line) @ changes
         strays = np.nan_to_num(abs(strays).max(axis=0), posinf=0.0)

@@ -54,8 +54,8 @@ class ModuleState:
         for array in state.values():
             if isinstance(array, np.ndarray) and array.flags.writeable:
                 steps.append(partial(np.copyto, array, array.copy()))
-        if isinstance(module, getattr(nn, "Dropout", ())):
-            bits = attributes["rng"].bit_generator
+        if isinstance(module, nn.Dropout):
+            bits = module.rng.bit_generator
             steps.append(partial(setattr, bits, "state", bits.state))
         self._undo[id(module)] = steps
 

@@ -10,11 +10,13 @@ LISTED = 8  # elements that are named one by one
 
 def place(evidence: Evidence, wrong: Mask, fits: Mask) -> str:
     """The end of a sentence on a mistake that `fits` the `wrong` elements, and perhaps others."""
+    if (~fits).sum() == 1 and wrong.sum() > 1:
+        return f", except at {_one_by_one(evidence, ~fits)}"
+    if not evidence.complete and wrong.sum() == 1:
+        return f" in {_one_by_one(evidence, wrong)}"
     if not evidence.complete:
         first, *_, last = (_index(evidence, i) for i in np.flatnonzero(wrong)[[0, -1]])
         return f" in part of a sample, from {first} to {last}"
-    if (~fits).sum() == 1 and wrong.sum() > 1:
-        return f", except at {_one_by_one(evidence, ~fits)}"
     return f" {_region(evidence, wrong, fits) or f'at {_one_by_one(evidence, wrong)}'}"
 
 

@@ -41,6 +41,16 @@ def is_symmetric(x: Floats) -> bool:
     return bool(np.allclose(x, x.mT, rtol=1e-6, atol=1e-12 * abs(x).max(initial=0.0)))
 
 
+class _Watched(np.ndarray[Any, np.dtype[Any]]):
+    """An array that notes whether it has been indexed."""
+
+    indexed = False
+
+    def __getitem__(self, key: Any) -> Any:
+        self.indexed = True
+        return super().__getitem__(key)
+
+
 @dataclass
 class Problem:
     """The claim that `backward(upstream, point)` is the gradient of sum(upstream * f(point))."""
@@ -146,17 +156,8 @@ class Problem:
 
     def ignores(self, which: int, reaches: Sequence[float]) -> bool:
         """Whether f shows no sign of using an input, at these multiples of max(|x|, 1) from x."""
-        if self.in_graph and self.in_graph(which):
+        if (self.in_graph or self._reads)(which):
             return False
-        if not self.in_graph:
-            # Even where f is flat, as is 0 * x, the dtype of an input passes on to the result.
-            point = self.split(self.flat.copy())
-            point[which] = point[which].astype(np.longdouble)
-            try:
-                if numbers(self.f(point), "the result").dtype.type is np.longdouble:
-                    return False
-            except Exception:  # only code that reads the input can object to its dtype
-                return False
         elements = self.elements_of(which)
         x, (low, high) = self.flat[elements], self.box
         mixed = random_upstream(x.shape) / 1.5 * np.maximum(abs(x), 1.0)
@@ -165,6 +166,16 @@ class Problem:
         )
         probes = (np.clip(x + step, low[elements], high[elements]) for step in steps)
         return all(np.array_equal(self.at(elements, probe), self.value) for probe in probes)
+
+    def _reads(self, which: int) -> bool:
+        """Even a flat f, such as 0 * x or max(x[0], 0), passes on x's dtype or takes x apart."""
+        point = self.split(self.flat.copy())
+        point[which] = watched = point[which].astype(np.longdouble).view(_Watched)
+        try:
+            result = numbers(self.f(point), "the result")
+        except Exception:  # only code that reads the input can object to its type
+            return True
+        return watched.indexed or result.dtype.type is np.longdouble
 
     def nudged(self) -> "Problem":
         """The same claim at a point close by, which is off any kink that this one is on."""

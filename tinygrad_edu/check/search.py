@@ -12,6 +12,7 @@ from .slope import Floats
 ONE_BY_ONE = 24  # more elements than this are moved together, along random directions
 GROUPS = 12  # directions to start with
 MAX_SPLITS = 100  # for each input; narrowing down to one of a million elements takes 20
+NOISY_SPLITS = 2  # of those, for groups that noise leaves in doubt: halving seldom cures that
 EXHAUSTIVE = 256  # an input with no more elements may be split all the way
 
 
@@ -28,6 +29,7 @@ class Search:
         self.gave_up: set[int] = set()  # the inputs that have used up their splits
         self.pending: list[Indices] = []
         self._splits: Counter[int] = Counter()
+        self._noisy: Counter[int] = Counter()
         # An input of one sign may be a rate or a variance, which has to keep that sign.
         self._signed = np.array([(x > 0).all() or (x < 0).all() for x in problem.point])
         self._sizes = joined(
@@ -60,7 +62,9 @@ class Search:
             return []
         finding = self.examiner.examine(line, self._room(line))
         which = inputs[0]
-        can_split = self._splits[which] < MAX_SPLITS or self.problem.point[which].size <= EXHAUSTIVE
+        small = self.problem.point[which].size <= EXHAUSTIVE
+        can_split = small or self._splits[which] < MAX_SPLITS
+        noisy = bool(finding.slope.jump) and not finding.refuted and not small
         # A gap that is too small to refute a sweep of many elements may refute one of them.
         hint = finding.slope.limit and not finding.single and not finding.within(3) and can_split
         if self.examiner.settles(finding) and not hint:
@@ -71,11 +75,12 @@ class Search:
             return [elements[later], elements[~later]]
         elif finding.single and finding.refuted:
             self.wrong[which] = finding
-        elif finding.single:
+        elif finding.single or (noisy and self._noisy[which] >= NOISY_SPLITS):
             self.unsure.setdefault(which, finding)
         # Only a single element can refute: across several kinks, a direction proves nothing.
         elif can_split:
             self._splits[which] += 1
+            self._noisy[which] += noisy
             return np.array_split(elements, 2)
         else:
             self.gave_up.add(which)
