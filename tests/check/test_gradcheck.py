@@ -169,11 +169,13 @@ class Running(nn.Module):
     def __init__(self):
         self.gain = Tensor(np.ones(3), requires_grad=True)
         self.mean, self.var, self.batches = np.zeros(3), np.ones(3), 0
+        self.seen = [Tensor(0.0)]
 
     def forward(self, x):
         self.mean += 0.1 * x.mean(0)
         self.var = 0.9 * self.var + 0.1 * x.var(0)
         self.batches += 1
+        self.seen[0].data += len(x)
         return (self.gain * (x - self.mean) / self.var * self.batches).tanh()
 
 
@@ -183,6 +185,7 @@ def test_the_state_of_a_module_is_left_as_it_was():
     assert gradcheck(nn.Sequential(layer), x, order=2)
     assert gradcheck(lambda: layer(x))
     assert layer.mean is mean
+    assert layer.seen[0].item() == 0
     assert (mean.tolist(), layer.var.tolist(), layer.batches) == ([0] * 3, [1] * 3, 0)
     assert nn.Module.__call__ is call
 

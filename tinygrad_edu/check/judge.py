@@ -3,20 +3,19 @@
 import warnings
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from .budget import OutOfCalls
 from .diagnosis import diagnose, reshaped
-from .evidence import Evidence, survey
+from .evidence import survey
 from .finding import Finding, tolerance_for
-from .line import Line
 from .problem import Problem, is_symmetric
-from .report import Element, Report, Verdict
+from .report import Report, Verdict
 from .search import MAX_SPLITS, Search
-from .slope import NEAR, Floats, Slope, steps_for
+from .slope import NEAR, Slope
 from .ties import unshared_tie
+from .worst import report_on, with_entries
 
 DIAGNOSED = 4  # wrong inputs whose cause is looked for: each costs up to a thousand calls
 TOO_ROUGH = "the function is too rough here: it has a jump, an infinite slope or heavy rounding"
@@ -173,7 +172,7 @@ class _Trial:
         with suppress(OutOfCalls):  # a report shows one element, not a direction
             if not worst.single:
                 worst = self.search.examiner.glance(self.search.line(worst.line.elements[-1:]))
-            return _report("right", summary, worst, tuple(notes))
+            return report_on("right", summary, worst, tuple(notes))
         return Report("right", summary, tuple(notes))
 
     def _unsure(self, found: Finding) -> Report:
@@ -190,16 +189,16 @@ class _Trial:
                 "That is right if the steps are meant, as in floor(x), "
                 "and wrong if they are rounding."
             )
-            return _report("inconclusive", summary, found, (advice,))
+            return report_on("inconclusive", summary, found, (advice,))
         if not found.slope.error < 1e6 * found.line.rounding():
             advice = "If it is in float32 or from a solver, make it more exact, or pass rtol=."
-            return _report("inconclusive", TOO_ROUGH, found, (advice,))
+            return report_on("inconclusive", TOO_ROUGH, found, (advice,))
         advice = (
             f"Rounding moves the result by about {found.line.rounding():.0e}. "
             "Leave out large constants, avoid saturation, and compute in float64."
         )
         summary = "rounding could hide an error of 0.01% of the gradient"
-        return _report("inconclusive", summary, found, (advice,))
+        return report_on("inconclusive", summary, found, (advice,))
 
     def _not_finite(self, which: int) -> Report:
         problem, claim = self.problem, self.claims[which]
@@ -208,10 +207,10 @@ class _Trial:
         infinite = np.isinf(claim.flat[bad[0]])
         if infinite and not finding.slope.doubt < 1e-2 * abs(finding.slope.value) + 1:
             unknown = Slope(np.nan, np.nan, np.inf, np.inf)  # the slope may well be infinite
-            return _report("inconclusive", TOO_ROUGH, replace(finding, slope=unknown))
+            return report_on("inconclusive", TOO_ROUGH, replace(finding, slope=unknown))
         count = f"{'infinite' if infinite else 'NaN'} in {bad.size} of {claim.size} elements"
         summary = f"the {self.noun} for {problem.names[which]} is not finite"
-        return _report(
+        return report_on(
             "wrong", summary, finding, (f"It is {count}: look for 0/0, 0*inf or an overflow.",)
         )
 
@@ -234,7 +233,7 @@ class _Trial:
         search, names, claim = self.search, self.problem.names, self.claims[which]
         first = search.wrong[which]
         summary = f"the {self.noun} for {names[which]} does not match the numerical one"
-        report = _report("wrong", summary, first)
+        report = report_on("wrong", summary, first)
         if not thorough:
             return report
         with suppress(OutOfCalls):  # the verdict stands without a diagnosis
@@ -243,66 +242,13 @@ class _Trial:
             notes = diagnose(evidence, claim, others)
             report = replace(report, diagnosis=notes)
             if evidence.is_jacobian:
-                return _with_entries(report, evidence, claim)
+                return with_entries(report, evidence, claim)
             suspect = max(findings, key=lambda finding: finding.gap if finding.refuted else 0.0)
             if suspect is not first and (worst := search.examine(suspect.line.elements[0])).refuted:
-                return _report("wrong", summary, worst, notes)
+                return report_on("wrong", summary, worst, notes)
         return report
 
 
 def _ignored(name: str) -> Report:
     advice = "Does it read an outer variable where it should read its argument? Or is it flat here?"
     return Report("inconclusive", f"the function ignores {name}", (advice,))
-
-
-def _with_entries(report: Report, evidence: Evidence, claim: Floats) -> Report:
-    """Add the gap in each entry of a Jacobian, and show the worst entry."""
-    gaps = evidence.pick(claim) - evidence.numerical
-    gaps[abs(gaps) <= evidence.doubt + 1e-7 * abs(evidence.numerical)] = 0.0
-    if not gaps.any():
-        return report
-    errors = np.full(claim.shape, np.nan)
-    errors.flat[evidence.elements] = gaps
-    x, i = evidence.arrays[evidence.name], np.argmax(abs(gaps))
-    entry = tuple(int(n) for n in np.unravel_index(evidence.elements[i], claim.shape))
-    output, index = entry[: claim.ndim - x.ndim], entry[claim.ndim - x.ndim :]
-    numbers = x[index], claim[entry], evidence.numerical[i], evidence.doubt[i]
-    at, claimed, numerical, error = map(float, numbers)
-    worst = Element(
-        evidence.name, index, at, claimed, numerical, error, of=f"output {list(output)}"
-    )
-    return replace(report, worst=worst, errors=errors, differences=None)
-
-
-def _report(verdict: Verdict, summary: str, found: Finding, notes: tuple[str, ...] = ()) -> Report:
-    line, slope = found.line, found.slope
-    problem = line.problem
-    weight, of = 1.0, ""
-    if problem.value.size > 1:
-        of = "a weighted sum of the outputs"
-        if line.moved.sum() == 1:  # then show the plain slope of that output
-            weight = problem.weights[line.moved].item()
-            of = f"output {np.argwhere(line.moved)[0].tolist()}"
-    which = problem.owner[line.elements[0]]
-    index = np.unravel_index(line.elements[0] - problem.starts[which], problem.point[which].shape)
-    low, high = sorted((slope.low / weight + 0.0, slope.high / weight + 0.0))  # + 0.0 clears −0
-    worst = Element(
-        name=problem.names[which],
-        index=tuple(int(i) for i in index),
-        at=float(line.start[0]),
-        claimed=found.claimed / weight + 0.0,
-        numerical=float(low / 2 + high / 2),
-        error=float(slope.error / abs(weight)),
-        one_sided=(low, high) if low < high else None,
-        of=of,
-    )
-    return Report(verdict, summary, notes, worst, differences=partial(_differences, line, weight))
-
-
-def _differences(line: Line, weight: float) -> tuple[Floats, Floats]:
-    """Central differences for a plot. They do not cross zero, unless f hardly moves before it."""
-    steps = steps_for(line.size or 1.0, NEAR * (line.size or 1.0))
-    with np.errstate(all="ignore"):
-        if line.size < 1 and abs(line(steps[-1])) < 1e6 * line.rounding():
-            steps = steps_for(line.size or 1.0, NEAR)
-        return steps, np.array([(line(h) - line(-h)) / (2 * h * weight) for h in steps])

@@ -11,8 +11,11 @@ from threading import get_ident
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import nn
+from ..core.buffer import assign, values_of
+from ..core.tensor import Tensor
 from ..nested import walk
 
 
@@ -48,16 +51,23 @@ class ModuleState:
         state = {
             name: value
             for name, value in attributes.items()
-            if isinstance(value, np.ndarray | np.number) or type(value) in (int, float)
+            if isinstance(value, np.ndarray | np.number | Tensor) or type(value) in (int, float)
         }
         steps: list[Callable[[], object]] = [partial(attributes.update, state)]
-        for array in state.values():
-            if isinstance(array, np.ndarray) and array.flags.writeable:
-                steps.append(partial(np.copyto, array, array.copy()))
+        for _, held in walk(attributes):
+            if isinstance(held, np.ndarray) and held.flags.writeable:
+                steps.append(partial(np.copyto, held, held.copy()))
+            elif isinstance(held, Tensor) and held.is_leaf and not held.requires_grad:
+                steps.append(partial(_put_back, held, held.numpy()))
         if isinstance(module, nn.Dropout):
             bits = module.rng.bit_generator
             steps.append(partial(setattr, bits, "state", bits.state))
         self._undo[id(module)] = steps
+
+
+def _put_back(tensor: Tensor, values: NDArray[Any]) -> None:
+    if not np.array_equal(values_of(tensor), values, equal_nan=True):
+        assign(tensor, values.copy())
 
 
 @contextmanager
@@ -82,4 +92,7 @@ def replaced(cls: type, name: str, value: object) -> Iterator[None]:
     try:
         yield
     finally:
-        delattr(cls, name) if own is None else setattr(cls, name, own)
+        if own is None:
+            delattr(cls, name)
+        else:
+            setattr(cls, name, own)

@@ -114,6 +114,7 @@ class Report:
 def _map_errors(ax: "Axes", errors: Floats, worst: Element) -> "Axes":
     """One row for each output and one column for each element of the input, both flattened."""
     from matplotlib import colormaps
+    from matplotlib.colors import Normalize
     from matplotlib.ticker import MaxNLocator
 
     outputs = errors.shape[: errors.ndim - len(worst.index)]
@@ -122,10 +123,11 @@ def _map_errors(ax: "Axes", errors: Floats, worst: Element) -> "Axes":
     # A small error beside a large one must not fade to white, so colours start at a quarter.
     visible = np.sign(matrix) * np.maximum(abs(matrix), largest / 4)
     colours = colormaps["bwr"].with_extremes(bad="0.8")
-    image = ax.imshow(visible, colours, vmin=-largest, vmax=largest, aspect="auto")
+    scale = Normalize(-largest, largest)
+    image = ax.imshow(visible, colours, scale, aspect="auto")
     rows, columns = np.nonzero(abs(matrix) > 0)
     if max(matrix.shape) > 100 and len(rows) <= 1000:  # an entry may be smaller than a pixel
-        ax.scatter(columns, rows, 16, visible[rows, columns], cmap=colours, norm=image.norm)
+        ax.scatter(columns, rows, 16, visible[rows, columns], cmap=colours, norm=scale)
     bar = ax.figure.colorbar(image, ax=ax, label="claimed − numerical")
     ticks = [-largest, -largest / 4, 0, largest / 4, largest]
     labels = [f"{-largest:.2g}", f"0 to {-largest / 4:.2g}", "right", f"0 to {largest / 4:.2g}"]
