@@ -11,9 +11,9 @@ import tinygrad_edu as tg
 from tinygrad_edu.check import gradcheck
 from tinygrad_edu.check.properties import calls
 from tinygrad_edu.check.properties.calls import domain_of
-from tinygrad_edu.ops import TABLE
+from tinygrad_edu.ops import CORE_OPS, TABLE
 
-RULES = [(name, i) for name, op in TABLE.items() for i in range(len(op.vjps) or 2) if op.rule(i)]
+RULES = [(op.name, i) for op in CORE_OPS for i in range(len(op.vjps) or 2) if op.rule(i)]
 
 
 def rule_for(op, position):
@@ -37,6 +37,8 @@ def telling_call(op, position):
     def small(call):
         if op.name == "where" and len(np.unique(call.inputs[0])) < 2:
             return False  # both branches must be taken
+        if not isinstance(op.shapes, str):
+            return True  # it has one example of its shapes
         sizes = [x.size for x in call.inputs]
         return position < len(sizes) and sizes[position] in (2, 3) and max(sizes) <= 6
 

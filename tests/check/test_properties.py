@@ -18,7 +18,7 @@ from tinygrad_edu.check.properties import (
     tensors,
 )
 from tinygrad_edu.core.engine import topological_order
-from tinygrad_edu.ops import TABLE
+from tinygrad_edu.ops import CORE_OPS, TABLE
 
 SEARCH = settings(max_examples=2000, phases=[Phase.generate, Phase.shrink])
 
@@ -34,7 +34,7 @@ def test_random_programs_give_no_false_alarm_and_reach_every_op():
         reached.update(node.op.name for node in graph if node.op)
 
     test()
-    assert reached == set(TABLE)
+    assert reached == {op.name for op in CORE_OPS}
 
 
 @given(programs(max_steps=5))
@@ -50,6 +50,7 @@ def test_the_repr_of_a_program_is_a_script(program):
 
 def test_a_failing_program_shrinks_to_one_line(monkeypatch):
     monkeypatch.setattr(tg.tanh, "vjps", [lambda grad, out, x: grad * (1 - out)])
+    monkeypatch.setattr(f"{programs.__module__}.CORE_OPS", [tg.add, tg.sin, tg.tanh])  # for speed
 
     def fails(program):
         return "tanh" in program.source and not check(program)
@@ -63,9 +64,11 @@ def test_a_failing_program_shrinks_to_one_line(monkeypatch):
 
 
 def test_an_op_added_to_the_table_joins_the_programs(monkeypatch):
-    monkeypatch.setitem(TABLE, "expm1", Op("expm1", np.expm1, [lambda g, out, x: g * (out + 1)]))
+    new = Op("new", np.expm1, [lambda g, out, x: g * (out + 1)])
+    monkeypatch.setitem(TABLE, "new", new)
+    monkeypatch.setattr(f"{programs.__module__}.CORE_OPS", [*CORE_OPS, new])
     search = settings(SEARCH, phases=[Phase.generate])
-    program = find(programs(), lambda program: "expm1" in program.source, settings=search)
+    program = find(programs(), lambda program: "new" in program.source, settings=search)
     assert gradcheck(program.function, *program.inputs)
 
 

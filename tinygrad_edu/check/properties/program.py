@@ -1,4 +1,4 @@
-"""Random programs over the op table, written as Python so that a failure can be pasted."""
+"""Random programs over the core's ops, written as Python so that a failure can be pasted."""
 
 import linecache
 import re
@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from ...core.engine import Node, topological_order
 from ...core.modes import grad_mode
 from ...core.tensor import Tensor
-from ...ops import NONZERO, REAL, TABLE, Domain, Op
+from ...ops import CORE_OPS, NONZERO, REAL, Domain, Op
 from ...ops.elementwise import power
 from ...ops.op import Shape
 from .calls import call_source, domain_of, layout, source
@@ -80,7 +80,7 @@ def programs(draw: st.DrawFn, max_steps: int = 10) -> Program:
     >>> test_every_input_gets_a_gradient()
     """
     writer = _Writer(draw)
-    kinds: list[Op | str] = [*TABLE.values(), *COMPOSITES]
+    kinds: list[Op | str] = [*CORE_OPS, *COMPOSITES]
     with grad_mode(True):
         for _ in range(max_steps):
             if draw(st.integers(0, 3)):  # a program shrinks by skipping any of its steps
