@@ -55,7 +55,7 @@ def test_common_ufuncs_stay_in_the_loops(agrees, dtype):
     ufuncs = [
         getattr(np, name, None) or getattr(special, name) for name in [*FUNCTIONS, *C_LIBRARY]
     ]
-    ufuncs += [special.expit, np.fabs, np.isnan, np.less, np.logical_or, np.divide]
+    ufuncs += [special.expit, np.fabs, np.square, np.isnan, np.less, np.logical_or, np.divide]
     x = np.array([np.nan, -np.inf, -1, -0.3, 0, 0.6, 2.5], dtype)
     tolerance = 8 * np.finfo(dtype).eps
     agrees(lambda *xs: [f(*xs[: f.nin]) for f in ufuncs], x, x[::-1].copy(), tolerance=tolerance)
@@ -221,6 +221,7 @@ def test_what_has_no_loops_is_left_to_numpy(agrees):
         z = x * 2
         return [
             *(own(z.T, by=3) + 1, same(z), same(x), z, np.argmax(z, axis=1) + 1, z[x > 0] * 2),
+            *(fresh := np.argsort(z), fresh, same(fresh), fresh[::-1]),
             *(half * 2, half, (half + 1).astype(np.float64) + x[0], empty + 1, empty.sum() + z),
             *(z.astype(np.int64), np.arctan(z.sum()) * 2, np.sin(np.broadcast_to(z, (99, 4, 3)))),
         ]

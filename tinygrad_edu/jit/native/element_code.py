@@ -31,7 +31,8 @@ INTEGERS = {
 }
 FLOATS = {
     **INTEGERS,
-    **{"divide": "{} / {}", "fabs": "abs({})", "expit": "reciprocal(exp(-{}) + ONE)"},
+    **{"divide": "{} / {}", "fabs": "abs({})", "square": "whole_power({}, 2)"},
+    **{"expit": "reciprocal(exp(-{}) + ONE)"},
     **{"isfinite": "abs({}) < INF", "isinf": "abs({}) == INF", "isnan": "not abs({}) <= INF"},
 }
 

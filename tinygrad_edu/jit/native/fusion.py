@@ -75,7 +75,11 @@ def fuse(statements: Iterable[Statement]) -> list[Node]:
             loop = _loop_for(body, wanted, axis, needs)
             loop.axes[statement] = axis
             body = loop.body
-        body.append(statement)
+        # Ahead of the loops that it does not need, so that its readers can still join those.
+        at = len(body)
+        while at and isinstance(body[at - 1], Loop) and not _is_needed(body[at - 1], needs):
+            at -= 1
+        body.insert(at, statement)
         writers.setdefault(statement.target.buffer, []).append(statement)
     return top
 
@@ -87,12 +91,16 @@ def holds(node: Node, statement: Statement) -> bool:
     return statement in node.axes if isinstance(node, Loop) else node is statement
 
 
+def _is_needed(node: Node, needs: Needs) -> bool:
+    return any(holds(node, writer) for writer, _ in needs)
+
+
 def _loop_for(body: list[Node], wanted: Range, axis: int, needs: Needs) -> Loop:
     """The latest loop in `body` that a statement can join, or else a new one."""
     for node in reversed(body):
         if isinstance(node, Loop) and _can_join(node, wanted, axis, needs):
             return node
-        if any(holds(node, writer) for writer, _ in needs):
+        if _is_needed(node, needs):
             break  # it cannot run before what it reads is written
     body.append(loop := Loop(wanted))
     return loop

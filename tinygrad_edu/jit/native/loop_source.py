@@ -199,7 +199,7 @@ def _lanes(dtypes: Iterable[DType]) -> int:
 def _width(loop: Loop) -> int:
     """How many elements an innermost loop takes in each turn."""
     views = [(view, axis) for statement, axis in loop.axes.items() for view in statement.views]
-    lanes = _lanes(view.buffer.dtype for view, _ in views)
+    lanes = _lanes(view.buffer.dtype for view, axis in views if view.strides[axis])
     inline, library = math_calls("".join(statement.formula.code for statement in loop.axes))
     if library or any(view.shift and view.shift.strides[axis] for view, axis in views):
         return 1 if library else lanes  # these go lane by lane, so more would only be more code

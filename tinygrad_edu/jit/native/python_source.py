@@ -47,10 +47,11 @@ class Driver:
                 name, arrays = self.add_loops(stage, spanned=False)
                 self.unless(f"{name}({_tuple(list(arrays.values()))})")
         self.all_native = [type(stage) for stage in stages] == [list] and all(self.outputs)
-        results = [
-            boxed(buffer.name, expr) if buffer else f"copy({printer.operand(expr)})"
-            for expr, buffer in zip(program.outputs, self.outputs, strict=True)
-        ]
+        results: list[str] = []
+        for expr, buffer in zip(program.outputs, self.outputs, strict=True):
+            code = boxed(buffer.name, expr) if buffer else printer.operand(expr)
+            is_new = buffer or (expr.op and expr.op.fresh and code not in results)
+            results.append(code if is_new else f"copy({code})")
         self.lines.append(f"return {_tuple(results)}")
         self.source = "\n".join(
             [

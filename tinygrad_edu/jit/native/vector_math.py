@@ -49,13 +49,18 @@ def minimum(a: Value, b: Value) -> Value:
 
 
 @ufunc
-def sign(x: Value) -> Value:
-    return where(x == 0, 0, where(x != x, x, copysign(1, x)))
+def fmax(a: Value, b: Value) -> Value:
+    return where((a > b) | (b != b), a, b)  # NaN loses
 
 
 @ufunc
-def square(x: Value) -> Value:
-    return x * x
+def fmin(a: Value, b: Value) -> Value:
+    return where((a < b) | (b != b), a, b)
+
+
+@ufunc
+def sign(x: Value) -> Value:
+    return where(x == 0, 0, where(x != x, x, copysign(1, x)))
 
 
 @ufunc
@@ -152,6 +157,11 @@ def log(x: Value) -> Value:
 def log1p(x: Value) -> Value:
     rounded = 1 + x
     return copysign(_log_of_sum(rounded, x - (rounded - 1)), x)
+
+
+@ufunc
+def logaddexp(a: Value, b: Value) -> Value:
+    return maximum(a, b) + log1p(exp(where(a == b, 0, -abs(a - b))))  # inf - inf would be NaN
 
 
 def whole_power(x: Value, n: Value) -> Value:
