@@ -1,10 +1,12 @@
 """`.source`, run by itself, against backward()."""
 
+import re
 import weakref
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+import scipy.special
+from hypothesis import Phase, given, settings
 
 import tinygrad_edu as tg
 from tinygrad_edu import GradientError, Tensor, nn
@@ -17,7 +19,9 @@ def compiled(derivation):
     """The function that the source defines, with nothing else to lean on."""
     namespace = {}
     exec(derivation.source, namespace)
-    assert "tinygrad" not in derivation.source
+    imported = set(re.findall(r'TABLE\["(\w+)"\]', derivation.source))
+    assert imported <= {"windows", "overlap_add", "first_max", "svd", "eigh", "polygamma"}
+    assert imported or "tinygrad" not in derivation.source
     return namespace[derivation.function.__name__]
 
 
@@ -43,7 +47,7 @@ def assert_right(f, recorded, other):
             np.testing.assert_allclose(result, expected, tolerance, tolerance, strict=True)
 
 
-@settings(max_examples=120)
+@settings(max_examples=120, phases=[Phase.generate])  # shrinking a derivation takes minutes
 @given(programs())
 def test_random_programs(program):
     rng = np.random.default_rng(0)
@@ -212,7 +216,7 @@ def test_an_op_that_needs_real_arrays_stays_a_call():
     cube = tg.Op("cube", lambda x: np.array(x) ** 3, [lambda g, out, x: 3 * g * np.array(x) ** 2])
     x = Tensor([1.0, 2.0], True, name="x")
     derivation = derive(cube(x).sum(), x)
-    assert "Also needs, from your own ops: cube, cube_rule" in derivation.source
+    assert "which `function` supplies: cube, cube_rule" in derivation.source
     assert derivation.function(np.array([3.0, 4.0])).tolist() == [27, 48]
 
 
@@ -222,3 +226,46 @@ def test_a_random_op_has_no_formula():
     x = Tensor([1.0, 2.0], True)
     with pytest.raises(GradientError, match="same result each time"):
         derive((noise(x) ** 2).sum(), x)
+
+
+COMPOSITES = {
+    "sort": lambda x, y: np.sort(x, axis=1),
+    "median": lambda x, y: np.median(x, axis=0),
+    "average": lambda x, y: np.average(x, weights=abs(y) + 1),
+    "pad": lambda x, y: np.pad(x, 1, mode="wrap"),
+    "kron": lambda x, y: np.kron(x, y),
+    "cumprod": lambda x, y: np.cumprod(x, 1),
+    "column_stack": lambda x, y: np.column_stack([x, y]),
+    "expit": lambda x, y: scipy.special.expit(x) * scipy.special.erf(y),
+}
+
+
+@pytest.mark.parametrize("name", COMPOSITES)
+def test_numpy_functions_go_by_their_names_and_work_on_other_inputs(name):
+    def f(x, y):
+        return (COMPOSITES[name](x, y) ** 3).sum()
+
+    x, y = Tensor(SAFE, True), SINGULAR.copy()
+    derivation = derive(f(x, Tensor(y)), x)
+    assert f".{name}(" in str(derivation)
+    assert_right(f, (SAFE, SINGULAR), (SINGULAR, SAFE))
+
+
+def test_a_decomposition_is_imported_and_computed_once():
+    x = Tensor(SAFE, True)
+    derivation, namespace = derive(np.linalg.svdvals(x).sum(), x), {}
+    exec(derivation.source, namespace)
+    u, _, vh = np.linalg.svd(SINGULAR)
+    np.testing.assert_allclose(namespace["grad_x"](SINGULAR), u @ vh)
+    assert derivation.source.count("svd(x)") == 1 and "where" not in derivation.formula
+
+
+@pytest.mark.parametrize(
+    "op", [np.expm1, tg.Op("own", np.expm1, [lambda g, out, x: g * (out + 1)])]
+)
+def test_an_op_that_is_not_stated_to_be_tame_is_masked(op):
+    assert_right(lambda w: op(w)[:1].sum(), [np.array([1.0, 2.0])], [np.array([1.0, 1000.0])])
+
+
+def test_a_trace_drops_what_is_off_its_diagonal():
+    assert_right(lambda x: np.trace(x.sqrt()), [SAFE], [np.eye(2)])

@@ -106,6 +106,22 @@ FORMS = {
     "(v - a) @ A @ (v - a), v": "(A + A.T) @ (v - a)",
     "a @ X @ b, X": "np.outer(a, b)",
     "((X @ A.T - B) ** 2).sum() / 2, X": "(X @ A.T - B) @ A",
+    "np.trace(X), X": "np.eye(3)",
+    "np.trace(A @ X @ B), X": "A.T @ B.T",
+    "np.trace(X.T @ A @ X), X": "(A + A.T) @ X",
+    "np.trace(X @ X @ X), X": "3 * (X.T @ X.T)",
+    "Y = np.linalg.inv(X); np.trace(Y @ A), X": "-Y.T @ A.T @ Y.T",
+    "Y = np.linalg.inv(X); a @ Y @ b, X": "-Y.T @ np.outer(a, b) @ Y.T",
+    "np.trace(np.linalg.inv(X) @ X), X": "np.zeros((3, 3))",
+    "np.linalg.slogdet(X)[1], X": "np.linalg.inv(X).T",
+    "np.linalg.slogdet(x.T @ x)[1] / 2, x": "x @ np.linalg.inv(x.T @ x)",
+    "d = np.linalg.det(X); d, X": "d * np.linalg.inv(X).T",
+    "u = np.linalg.solve(X, v); u, [X, v], a": [
+        "-np.outer(np.linalg.solve(X.T, a), u)",
+        "np.linalg.solve(X.T, a)",
+    ],
+    "u = np.linalg.solve(X, A); np.trace(u), X": "-np.linalg.inv(X).T @ u.T",
+    "np.einsum('ij,jk->ik', x, X), X, g": "np.einsum('ik,ij->jk', g, x)",
     # Layers
     "x @ X + beta, [x, X, beta], g": ["g @ X.T", "x.T @ g", "g.sum(axis=0)"],
     "h = (X @ v).tanh(); h, [v, X], a": [
@@ -147,3 +163,24 @@ def test_a_norm_has_slope_zero_at_zeros(f):
 def test_a_constant_that_adds_up_to_one_by_chance_is_not_relied_on():
     b, y = Tensor(2.0, True), np.array([0.0, 1.0, 0.0])
     assert derive((b * y).sum(), b).formula == "y.sum()"
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d(3, affine=False), nn.LayerNorm(3, 1e-5, False)])
+def test_the_librarys_normalisation_layers(layer):
+    x, g = Tensor(np.arange(12.0).reshape(4, 3) ** 2, True), np.sin(np.arange(12)).reshape(4, 3)
+    xhat = layer(x)
+    along = ROWS if isinstance(layer, nn.LayerNorm) else "axis=0"
+    expected = f"(g - g.mean({along}) - xhat * (g * xhat).mean({along})) / "
+    assert derive(xhat, x, g).formula.startswith(expected)
+
+
+def test_a_layers_other_inputs_are_leaves():
+    x, w = Tensor([[1.0, 2.0]], True), Tensor([[3.0, 4.0]], True)
+    assert list(derive(x @ w.exp().T, x, [[1.0]]).arguments) == ["g", "w"]
+
+
+def test_a_zero_that_the_backward_pass_misses_by_rounding():
+    rng = np.random.default_rng(0)
+    x, g, b = rng.normal(size=(20_000, 3)), rng.normal(size=(20_000, 3)), Tensor(np.ones(3), True)
+    h = x + b
+    assert derive((h - h.mean(0)) / h.std(0), b, g + 1).formula == "np.zeros((3,))"

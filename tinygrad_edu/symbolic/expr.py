@@ -93,6 +93,8 @@ class Symbol(ArrayMethods):
     # A NumPy function that has no rule may still be used inside one. It is kept as a plain call.
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if any(isinstance(x, Tensor) for x in inputs):  # its gradient needs the op's own rule
+            return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
         if "out" in kwargs or method == "at":
             raise Untraceable(f"np.{ufunc.__name__} writes a traced value into an array, in place")
         if method == "__call__" and ufunc in NUMPY_NAMES and not kwargs:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ops import TABLE, products, reductions, structure
+from ..ops import is_built_in, products, reductions, structure
 from .expr import Expr
 
 # How tightly each form binds, as in Python. Brackets appear only where they are needed.
@@ -42,7 +42,7 @@ class Printer:
     def __init__(self) -> None:
         self.names: dict[Expr, str] = {}
         self.namespace: dict[str, Any] = {"np": np}
-        self._taken = {"np", *keyword.kwlist, *vars(builtins)}
+        self._taken = {"np", "scipy", *keyword.kwlist, *vars(builtins)}
         self._counts: dict[str, int] = {}
         self._objects: dict[int, str] = {}
 
@@ -118,7 +118,7 @@ class Printer:
             return f"{left} {sign} {self.operand(inputs[1], binding + 1)}", binding
         if standard and op.name == "negative":
             return f"-{self.operand(inputs[0], POWER)}", UNARY
-        if TABLE.get(op.name) is op and (text := self._method(expr)):
+        if is_built_in(op) and (text := self._method(expr)):
             return text, ATOM
         arguments = [self.operand(x) for x in inputs]
         for key, value in params.items():

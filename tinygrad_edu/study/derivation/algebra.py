@@ -74,7 +74,9 @@ class Algebra:
 
     def term(self, expr: Expr) -> Term:
         """The term of a forward value, or of an expression that the algebra built."""
-        if expr not in self.of and (is_arithmetic(expr) or is_number(expr)):
+        if expr not in self.of and (
+            is_arithmetic(expr) or is_number(expr) or expr.op is broadcast_to
+        ):
             self.of.update({x: self.term(x) for x in expr.inputs})
             self.read(expr)
         return self.of[expr] if expr in self.of else self.terms.symbol(expr)

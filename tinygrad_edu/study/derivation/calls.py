@@ -15,14 +15,12 @@ from ...nested import children, flatten, map_leaves
 from ...ops.structure import astype
 from ...symbolic import Expr, Printer, Symbol
 from ..relations import same
-from .expressions import CALL, Builder, dtype_of, is_number, unnamed_parts
-
-MODULES = {"np": np, "np.linalg": np.linalg, "np.lib.stride_tricks": np.lib.stride_tricks}
+from .expressions import CALL, Builder, dtype_of, homes, is_number, unnamed_parts
 
 
 def numpy_call(node: Node) -> Call | None:
     """The outermost call of a NumPy function that made the node."""
-    return next((x for x in calls_of(node.origin) if x.arguments and _homes(x.name)), None)
+    return next((x for x in calls_of(node.origin) if x.arguments and homes(x.name)), None)
 
 
 class TracedCall:
@@ -63,10 +61,6 @@ class TracedCall:
         return None
 
 
-def _homes(name: str) -> list[str]:
-    return [home for home, module in MODULES.items() if hasattr(module, name)]
-
-
 def _spellings(
     name: str, args: Any, kwargs: dict[str, Any], outputs: dict[Any, Expr]
 ) -> Iterator[tuple[Expr, Expr]]:
@@ -84,16 +78,16 @@ def _spellings(
 
     text = ", ".join([*map(written, args), *(f"{key}={written(x)}" for key, x in kwargs.items())])
     args, kwargs = map_leaves(lambda x: x.out if isinstance(x, Symbol) else x, [args, kwargs])
-    for home in _homes(name) if len(printer.namespace) == 1 else ():
+    for full_name, function in homes(name).items() if len(printer.namespace) == 1 else ():
         try:
             with np.errstate(all="ignore"):
-                results, _ = flatten(getattr(MODULES[home], name)(*args, **kwargs))
+                results, _ = flatten(function(*args, **kwargs))
         except (TypeError, ValueError, IndexError):  # as np.trace and np.linalg.trace differ
             continue
         pairs = list(zip(outputs.values(), results.values(), strict=False))
         if len(outputs) == len(results) and all(_close(x.value, y) for x, y in pairs):
             for i, (path, x) in enumerate(outputs.items()):
-                pieces = f"{home}.{name}({text}){f'[{i}]' * len(path)}".split("\0")
+                pieces = f"{full_name}({text}){f'[{i}]' * len(path)}".split("\0")
                 yield x, Expr(x.value, CALL, tuple(inputs), {"pieces": pieces})
             return
 

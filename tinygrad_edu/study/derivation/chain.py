@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from ...core.engine import Node, backpropagate
 from ...core.selection import selected_gradients
+from ...ops import is_built_in
 from ...ops.elementwise import positive
 from ...ops.op import Array, Op
 from ...symbolic import Expr, Symbol, constant, ordered
-from .expressions import is_built_in, size
+from .expressions import size
 from .forward import Forward
 
 

@@ -2,13 +2,14 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...ops import TABLE
 from ...ops import elementwise as ew
+from ...ops import is_built_in
 from ...ops.op import Op, Shape
 from ...ops.shortcuts import QUIET
 from ...ops.structure import Slot, astype, broadcast_to, gather, reshape, scatter_add, transpose
@@ -39,8 +40,8 @@ class Builder:
         if known := self._built.get(_key(op, exprs, params)):
             return known
         values = [x.value for x in exprs]
-        if op is scatter_add:
-            values[0] = np.asarray(values[0])  # it may be a bare number
+        if op.linear and not op.elementwise:  # which need arrays, and may get a bare number
+            values = list(map(np.asarray, values))
         return self.share(Expr(QUIET.copy().run(op.forward, *values, **params), op, exprs, params))
 
     def share(self, expr: Expr) -> Expr:
@@ -76,8 +77,18 @@ def _key(op: Op | None, inputs: tuple[Expr, ...], params: dict[str, Any]) -> Any
     return (op, inputs, repr(params)) if pure else None
 
 
-def is_built_in(op: Op | None) -> bool:
-    return op is not None and TABLE.get(op.name) is op
+def homes(name: str) -> dict[str, Any]:
+    """What NumPy and SciPy have under this name: {"np.linalg.inv": the function}."""
+    modules = {"np": np, "np.linalg": np.linalg, "np.lib.stride_tricks": np.lib.stride_tricks}
+    if "scipy.special" in sys.modules:  # otherwise the user cannot have called it
+        modules["scipy.special"] = sys.modules["scipy.special"]
+    return {f"{home}.{name}": getattr(x, name) for home, x in modules.items() if hasattr(x, name)}
+
+
+def library_name(expr: Expr) -> str | None:
+    """The likes of "np.linalg.inv", if its op is just that function."""
+    found = homes(getattr(expr.op.forward, "__name__", "")) if expr.op else {}
+    return next((name for name, f in found.items() if expr.op and f is expr.op.forward), None)
 
 
 def dtype_of(expr: Expr) -> np.dtype[Any]:

@@ -10,6 +10,7 @@ import numpy as np
 from ...core.buffer import values_of
 from ...core.comparisons import Recipe, recipe_of
 from ...core.engine import Node
+from ...ops import is_built_in
 from ...ops.elementwise import divide, multiply
 from ...ops.op import Array
 from ...ops.predicates import PREDICATES
@@ -19,7 +20,7 @@ from ...symbolic import Expr, ordered, variable
 from ..names import Names
 from ..relations import COPY, FORMS, Relation, same
 from .calls import TracedCall, numpy_call
-from .expressions import ARANGE, Builder, is_built_in, is_number
+from .expressions import ARANGE, Builder, is_number
 
 
 class Forward:
@@ -118,7 +119,9 @@ class Forward:
         if id(x) not in self._outside:
             held = [name for name, value in self._scope.items() if value is x]
             chosen = getattr(x, "label", None) or next(iter(held), None)
-            name, values = self._fresh(chosen or "c1"), np.array(values_of(x))
+            copies = {self._names[key] for key in self._names.constants}  # Names goes by value
+            name = chosen if chosen and chosen in copies else self._fresh(chosen or "c1")
+            values = np.array(values_of(x))
             self._outside[id(x)] = self._constant(name, values, unnamed=not chosen)
         return self._outside[id(x)]
 

@@ -1,28 +1,42 @@
 """What the algebra knows of particular ops. Any other op is a symbol to it, and is still right."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
+import numpy as np
 import sympy
 
 from ...ops import elementwise as ew
-from ...ops import reductions
+from ...ops import is_built_in, reductions
 from ...ops.op import Shape
 from ...ops.products import matmul
 from ...ops.structure import gather, scatter_add, transpose
 from ...symbolic import Expr
 from . import matrices
 from .algebra import Algebra
-from .expressions import NONZERO, dtype_of, is_number, is_pick, is_reshape, shape_of
+from .expressions import (
+    NONZERO,
+    dtype_of,
+    is_identity,
+    is_number,
+    is_pick,
+    is_reshape,
+    shape_of,
+)
 from .forward import Forward
 from .shorten import Shortener, cost, divisors_in
 from .sums import axes_of, count, is_level, kept_shape
-from .terms import ONE, Term
+from .terms import ONE, ZERO, Term
 
 
 class ArrayAlgebra(Algebra):
     def __init__(self, forward: Forward, named: Collection[Expr], shortener: Shortener) -> None:
         super().__init__(forward, named, shortener)
         self._mirrors: dict[Term, Term] = {}  # sigmoid(u) and sigmoid(-u), which add up to 1
+        self._roots: dict[Expr, list[Expr]] = defaultdict(list)  # the named powers of each value
+        for x in forward.values:
+            if x in named and x.op is ew.power and is_number(x.inputs[1]) and x.inputs[1].value % 1:
+                self._roots[x.inputs[0]].append(x)
 
     def _call(self, expr: Expr) -> Term:
         op, inputs = expr.op, expr.inputs
@@ -35,9 +49,18 @@ class ArrayAlgebra(Algebra):
             return self.reshaped(total, kept_shape(expr), shape)
         if op is matmul:
             return matrices.product(self, *((self._operand(x), shape_of(x)) for x in inputs))
+        if op is ew.where and is_identity(x) and self.of[inputs[2]] == 0:  # the rule of trace
+            return self.terms.symbol(x) * self.of[inputs[1]]
+        if op.forward is np.linalg.solve and is_built_in(op):
+            right = self._operand(inputs[1]), shape_of(inputs[1])
+            return matrices.solution(self, op, self.input(x), right)
+        if op.name == "einsum" and is_built_in(op):
+            left, right, result = expr.params["subscripts"].replace("->", ",").split(",")
+            if {left, right} <= {"", result}:  # nothing is summed or moved
+                return self.of[x] * self.of[inputs[1]]
         if is_reshape(expr):
             return self.reshaped(self._operand(x), shape_of(x), shape)
-        if op.linear and op.rule_count == 1:
+        if op.linear and (op.rule_count == 1 or not op.moves):
             return self._linear(expr)
         if op is reductions.direction:
             return self.of[x] / self._nonzero(self.of[inputs[1]])
@@ -45,14 +68,10 @@ class ArrayAlgebra(Algebra):
             logits = self.input(x.inputs[0])
             return self.terms.symbol(self.build.apply(reductions.softmax, logits, **x.params))
         if op is ew.power and is_number(inputs[1]):
-            for power in self._named_powers(x):  # with r = v ** -0.5, v ** -1.5 is r ** 3
-                if (ratio := inputs[1].value / power.inputs[1].value) % 1 == 0 and abs(ratio) < 9:
-                    return self.of[power] ** int(ratio)
+            for root in self._roots.get(x, ()):  # with r = v ** -0.5, v ** -1.5 is r ** 3
+                if (ratio := inputs[1].value / root.inputs[1].value) % 1 == 0 and abs(ratio) < 9:
+                    return self.of[root] ** int(ratio)
         return super()._call(expr)
-
-    def _named_powers(self, base: Expr) -> list[Expr]:
-        powers = (x for x in self.forward.values if x.op is ew.power and x in self.named)
-        return [x for x in powers if x.inputs[0] is base and is_number(x.inputs[1])]
 
     def _operand(self, expr: Expr) -> Term:
         """A value of the forward pass stays as the user wrote it."""
@@ -66,6 +85,8 @@ class ArrayAlgebra(Algebra):
         arrays = [a for a in self.terms.atoms_of(term) if shape_of(a)]
         if not arrays and expr.op in (transpose, gather):
             return term
+        if expr.op is gather and (found := self._taken_back(term, expr)) is not None:
+            return found
         if expr.op is transpose and all(shape_of(a) == before for a in arrays):
             # f(p.T, y).T is f(p, y.T).
             moved = {a: matrices.transposed(self, a, expr.params["axes"]) for a in arrays}
@@ -81,8 +102,29 @@ class ArrayAlgebra(Algebra):
                 whole = self.replace(term, {a: a.inputs[0] for a in picks})
                 return self.terms.symbol(onehot) * whole
         outside, inside = self.scalars_out(term)
-        result = self.build.apply(expr.op, self.array(inside, before), *indices, **expr.params)
+        op, params = expr.op, expr.params
+        sliced = op is scatter_add and all(isinstance(part, slice) for part in params["key"])
+        if sliced and before == shape_of(expr):  # x[::-1] undoes itself
+            op, params = gather, {"key": params["key"]}
+        result = self.build.apply(op, self.array(inside, before), *indices, **params)
         return outside * self.terms.symbol(result)
+
+    def _taken_back(self, term: Term, taken: Expr) -> Term | None:
+        """A slice of a sum of scattered slices, if it is one of those or lies between them."""
+        total = ZERO
+        for scale, rest in map(self.scalars_out, sympy.Add.make_args(term)):
+            put = self.terms.atoms.get(rest)
+            if not put or put.op is not scatter_add or put.inputs[1:] or taken.inputs[1:]:
+                return None
+            if shape_of(put) != shape_of(taken.inputs[0]):
+                return None
+            filled = np.zeros(shape_of(put), bool)
+            filled[put.params["key"]] = True
+            if put.params["key"] == taken.params["key"]:
+                total += scale * self.term(put.inputs[0])
+            elif filled[taken.params["key"]].any():
+                return None
+        return total
 
     def _nonzero(self, norm: Term) -> Term:
         """A norm, as a divisor. It needs no guard against 0 if the forward pass divides by it."""

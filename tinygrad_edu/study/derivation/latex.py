@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...ops import elementwise as ew
-from ...ops import reductions, structure
+from ...ops import is_built_in, reductions, structure
 from ...ops.products import matmul
 from ...symbolic import Expr
 from ...symbolic.printing import ATOM, COMPARISON, POWER, PRODUCT, SUM
@@ -15,10 +15,10 @@ from .expressions import (
     EYE,
     NONZERO,
     WHOLE,
-    is_built_in,
     is_number,
     is_onehot,
     is_outer,
+    library_name,
     radicand,
 )
 from .lines import Line, Lines
@@ -81,6 +81,9 @@ class _Latex:
             # Side by side is the matrix product, so the elementwise one needs its own sign.
             arrays = np.ndim(a.value) and np.ndim(b.value)
             sign = r"\," if op is matmul else r"\odot" if arrays else r"\cdot"
+            is_row = a.op is matmul and a not in self.names and np.ndim(a.inputs[0].value) == 1
+            if op is matmul and np.ndim(a.value) == 1 and not is_row:  # a vector is a column
+                return rf"{{{operand(a, ATOM)}}}^{{\top}} \, {operand(b, POWER)}", PRODUCT
             signed = a.op is ew.negative or is_number(a)
             left = operand(a, SUM if signed else PRODUCT if a.op is op else POWER)
             return f"{left} {sign} {operand(b, POWER)}", PRODUCT
@@ -108,9 +111,11 @@ class _Latex:
         arguments = [operand(x) for x in expr.inputs]
         if op is CALL:
             first, *rest = (
-                _upright(re.sub(r"^np(\.\w+)*\.", "", x)) for x in expr.params["pieces"]
+                _upright(re.sub(r"^(np|scipy)(\.\w+)*\.", "", x)) for x in expr.params["pieces"]
             )
             return first + "".join(map(str.__add__, arguments, rest))
+        if library_name(expr) == "np.linalg.inv":
+            return f"{{{{{operand(expr.inputs[0], ATOM)}}}^{{-1}}}}"
         if op is ew.sqrt:
             return rf"\sqrt{{{arguments[0]}}}"
         if op is ew.absolute:

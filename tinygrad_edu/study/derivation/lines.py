@@ -9,8 +9,8 @@ from ...symbolic import Expr, ordered
 from ...symbolic.printing import ATOM, COMPARISON
 from ..text import numbers, term, width, wrap
 from .chain import Solution
-from .expressions import NONZERO, is_onehot, radicand, unnamed_parts
-from .writer import Writer, broken, helpers, is_numpy
+from .expressions import NONZERO, is_onehot, library_name, radicand, unnamed_parts
+from .writer import Writer, broken, helpers
 
 
 class Line(NamedTuple):
@@ -67,6 +67,9 @@ class Lines(Writer):
         for x in ordered([forward.root]):
             if x in forward.unnamed:
                 notes.append(f"{self.names[x]} comes from outside the graph: {numbers(x.value)}.")
+        for name, value in self.namespace.items():
+            if isinstance(value, np.ndarray):
+                notes.append(f"{name} is fixed: {numbers(value)}.")
         if not self.chain.simplified:
             notes.append("Not simplified: at these values, that would change the result.")
         return notes
@@ -90,7 +93,7 @@ class Lines(Writer):
 
     def function(self, expr: Expr) -> str:
         assert expr.op is not None
-        return super().function(expr) if is_numpy(expr) else term(expr.op.name)
+        return super().function(expr) if library_name(expr) else term(expr.op.name)
 
     def _form(self, expr: Expr) -> tuple[str, int]:
         if expr.op is NONZERO:

@@ -14,7 +14,7 @@ from ...ops.predicates import PREDICATES
 from ...ops.products import matmul
 from ...ops.structure import broadcast_to, scatter_add
 from ...symbolic import Expr, ordered
-from .expressions import Builder, dtype_of, is_arithmetic, is_number, is_zero, unnamed_parts
+from .expressions import EYE, Builder, dtype_of, is_arithmetic, is_number, is_zero, unnamed_parts
 
 # The linear ops whose coefficients are never negative, so that kept elements can be counted.
 SUMS = (reductions.sum, reductions.mean, scatter_add, matmul)
@@ -68,7 +68,7 @@ class Masking:
             return any(sparse[1:])
         if expr.op in (ew.add, ew.subtract):
             return all(self._sparse[x] for x in expr.inputs)
-        return expr.op is scatter_add or any(self._sparse[x] for x in _carriers(expr))
+        return expr.op in (scatter_add, EYE) or any(self._sparse[x] for x in _carriers(expr))
 
     def _condition(self, expr: Expr) -> Expr:
         build, op = self._build, expr.op
@@ -79,6 +79,8 @@ class Masking:
             if yes in (True, condition) and no is False and dtype_of(condition).kind == "b":
                 return condition
             return build.apply(op, condition, yes, no)
+        if op is EYE:
+            return build.apply(PREDICATES[np.greater], expr, 0)
         if op in (ew.add, ew.subtract):
             return build.apply(PREDICATES[np.bitwise_or], *(self._kept[x] for x in expr.inputs))
         sparse = next((x for x in _carriers(expr) if self._sparse[x]), None)

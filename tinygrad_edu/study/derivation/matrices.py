@@ -4,15 +4,15 @@ from collections import defaultdict
 
 import sympy
 
-from ...ops.op import Shape
+from ...ops import TABLE
+from ...ops.op import Op, Shape
 from ...ops.products import matmul
 from ...ops.structure import transpose
 from ...symbolic import Expr
 from .algebra import Algebra
-from .expressions import EYE, shape_of
+from .expressions import EYE, library_name, shape_of
 from .terms import Term
 
-INV = SOLVE = object()
 Operand = tuple[Term, Shape]
 
 
@@ -24,7 +24,7 @@ def product(algebra: Algebra, left: Operand, right: Operand) -> Term:
     a, b = algebra.array(first, left[1]), algebra.array(second, right[1])
     if EYE in (a.op, b.op):
         return j * k * (second if a.op is EYE else first)
-    result, masking = algebra.build.apply(matmul, a, b), algebra.masking
+    result, masking = _times(algebra, a, b), algebra.masking
     if len(shape_of(result)) == 2 and (_inverts(algebra, a, b) or _inverts(algebra, b, a)):
         result = algebra.build.apply(EYE, len(result.value))
     if masking.is_sparse(result) and masking.is_risky(b if masking.is_sparse(a) else a):
@@ -33,14 +33,18 @@ def product(algebra: Algebra, left: Operand, right: Operand) -> Term:
 
 
 def transposed(algebra: Algebra, expr: Expr, axes: Shape = (1, 0)) -> Expr:
-    """The transpose, written with as few transposes as may be."""
-    if expr.op is transpose and [expr.params["axes"][i] for i in axes] == sorted(axes):
-        return expr.inputs[0]
+    """The transpose. That of a product is the product of the transposes, in reverse."""
+    if expr.op is transpose:
+        both = tuple(expr.params["axes"][i] for i in axes)
+        if list(both) == sorted(both):
+            return expr.inputs[0]
+        if expr not in algebra.named:
+            return transposed(algebra, expr.inputs[0], both)
     if axes == (1, 0) and _is_symmetric(expr):
         return expr
-    if axes == (1, 0) and _has_transposed_factor(expr) and expr not in algebra.named:
+    if axes == (1, 0) and _is_product(expr) and expr not in algebra.named:
         a, b = (transposed(algebra, x) for x in expr.inputs)
-        return algebra.build.apply(matmul, b, a)
+        return _times(algebra, b, a)
     return algebra.build.apply(transpose, expr, axes=axes)
 
 
@@ -68,6 +72,28 @@ def collected(algebra: Algebra, term: Term) -> Term:
     return term
 
 
+def solution(algebra: Algebra, op: Op, matrix: Expr, right: Operand) -> Term:
+    """np.linalg.solve(matrix, right), which is linear in its right side."""
+    scale, rest = algebra.scalars_out(right[0])
+    b = algebra.array(rest, right[1])
+    if b.op is EYE and _is_flip(matrix):
+        result = transposed(algebra, algebra.build.apply(TABLE["inv"], matrix.inputs[0]))
+    else:
+        result = algebra.build.apply(op, matrix, b)
+    return scale * algebra.terms.symbol(result)
+
+
+def _times(algebra: Algebra, a: Expr, b: Expr) -> Expr:
+    """a @ b. A chain of matrices is multiplied from the left, so that it needs no brackets."""
+    if _is_product(b) and len(shape_of(a)) == 2 and b not in algebra.named:
+        return algebra.build.apply(matmul, _times(algebra, a, b.inputs[0]), b.inputs[1])
+    return algebra.build.apply(matmul, a, b)
+
+
+def _is_inverse(expr: Expr) -> bool:
+    return library_name(expr) == "np.linalg.inv"
+
+
 def _is_flip(expr: Expr) -> bool:
     return expr.op is transpose and expr.params["axes"] == (1, 0)
 
@@ -76,18 +102,14 @@ def _is_product(expr: Expr) -> bool:
     return expr.op is matmul and all(len(shape_of(x)) == 2 for x in expr.inputs)
 
 
-def _has_transposed_factor(expr: Expr) -> bool:
-    return _is_product(expr) and any(_is_flip(x) or _has_transposed_factor(x) for x in expr.inputs)
-
-
 def _is_symmetric(expr: Expr) -> bool:
     """Whether it is so by its form, as X.T @ X and its inverse are."""
     if _is_product(expr):
         return any(_is_flip(a) and a.inputs[0] is b for a, b in (expr.inputs, expr.inputs[::-1]))
-    return expr.op is EYE or (expr.op is INV and _is_symmetric(expr.inputs[0]))
+    return expr.op is EYE or (_is_inverse(expr) and _is_symmetric(expr.inputs[0]))
 
 
 def _inverts(algebra: Algebra, inverse: Expr, matrix: Expr) -> bool:
     if _is_flip(inverse) and len(shape_of(matrix)) == 2:
         inverse, matrix = inverse.inputs[0], transposed(algebra, matrix)
-    return inverse.op is INV and inverse.inputs[0] is matrix
+    return _is_inverse(inverse) and inverse.inputs[0] is matrix

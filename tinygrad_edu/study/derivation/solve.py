@@ -1,5 +1,6 @@
 """Derive a gradient: trace the backward pass, simplify it, and keep what checks out."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -81,8 +82,12 @@ def _between(
                 "no_grad(), without .data, .numpy(), .item() or .detach()."
             )
     if as_layer:  # its inputs are given, so leave out how they were computed
-        on_path = set(path)
-        order = [node for node in path if any(x in on_path for _, x in node.parents)] or [loss]
+        on_path, needed = set(path), set[Node]([loss])
+        inputs = {x for x in wanted if not any(parent in on_path for _, parent in x.parents)}
+        for node in reversed(order):
+            if node in needed and node not in inputs:
+                needed.update(parent for _, parent in node.parents)
+        order = [node for node in order if node in needed and node not in inputs] or [loss]
     if (ops := sum(node.op is not None for node in order)) > MOST_OPS:
         raise ValueError(
             f"the graph has {ops:,} ops, and derive takes at most {MOST_OPS:,}. Derive one layer "
@@ -166,28 +171,35 @@ class Expected:
         self.eps = max(float(np.finfo(x.dtype).eps) for x in values if x.dtype.kind == "f")
         # Where terms cancel, the backward pass itself leaves a rounding error of their size.
         self.noise = 16 * self.eps * max((_largest(flow.local) for flow in flows), default=0)
+        self.terms: dict[Node, int] = defaultdict(int)  # how many are added up for each element
+        for flow in flows:
+            summed = np.size(flow.local) // max(np.size(flow.contribution), 1)
+            self.terms[flow.node.inputs[flow.position]] += summed
 
     @np.errstate(all="ignore")
     def checked(self, solution: Solution, several: bool) -> tuple[Solution, Source] | None:
         """The solution and its source, if that and each line agree with the backward pass."""
-        expected: dict[Expr, Array] = {}
+        expected: dict[Expr, Array] = defaultdict(int)
+        noise: dict[Expr, float] = defaultdict(float)
         for node, gradient in self.gradients.items():  # a value may have been computed twice
-            value = solution.forward.exprs[node]
-            expected[value] = expected.get(value, 0) + gradient
+            expected[solution.forward.exprs[node]] += gradient
+            noise[solution.forward.exprs[node]] += self.noise * max(self.terms[node], 1)
+
+        def agrees(result: Array, value: Expr) -> bool:
+            right = expected[value]
+            tolerance = self.eps**0.5 * _largest(right) + noise[value]
+            if np.shape(result) != np.shape(right):
+                return False
+            return bool(np.all(np.isclose(result, right, 0, tolerance) | np.isnan(right)))
+
         for value, _, link, formula in solution.steps if solution.simplified else ():
-            if not all(self._agrees(x.value, expected[value]) for x in (link, formula)):
+            if not (agrees(link.value, value) and agrees(formula.value, value)):
                 return None
         solution.forward.spell_calls()
         code = source(solution, several)
         results = code.function(**code.arguments)
-        pairs = zip(results if several else [results], solution.forward.wanted, strict=True)
-        return (solution, code) if all(self._agrees(x, expected[v]) for x, v in pairs) else None
-
-    def _agrees(self, value: Array, expected: Array) -> bool:
-        if np.shape(value) != np.shape(expected):
-            return False
-        tolerance = self.eps**0.5 * _largest(expected) + self.noise
-        return bool(np.all(np.isclose(value, expected, 0, tolerance) | np.isnan(expected)))
+        checks = map(agrees, results if several else [results], solution.forward.wanted)
+        return (solution, code) if all(checks) else None
 
 
 def _largest(values: Array) -> float:

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ops import structure
+from ...ops import TABLE, structure
 from ...ops.elementwise import where
 from ...symbolic import Expr, constant, expand, ordered
 from ...symbolic.printing import ATOM, REDUCTIONS
 from ..text import COLUMNS
 from .chain import Solution
-from .expressions import CALL, dtype_of, is_onehot
+from .expressions import CALL, dtype_of, is_onehot, library_name
 from .masking import Masking
-from .writer import Writer, broken, helpers, is_numpy
+from .writer import Writer, broken, helpers
 
 SPELLED_OUT = (CALL, *REDUCTIONS, *vars(structure).values())  # as methods, indexing and the like
 
@@ -41,7 +41,7 @@ def source(solution: Solution, several: bool) -> Source:
     order = ordered(results)
     scatters = [x for x in order if x.op is structure.scatter_add]
     hints = {x: "onehot" if is_onehot(x) else "scattered" for x in scatters} | hints
-    hints |= helpers(order, hints)
+    hints |= helpers(order, hints, to_run=True)
 
     writer = _SourceWriter()
     needed = {*order, *solution.sums_to_one}
@@ -65,16 +65,27 @@ def source(solution: Solution, several: bool) -> Source:
     returned = ", ".join(map(writer.operand, results)) + "," * (several and len(results) == 1)
     body.append(_fitted(f"return {returned}"))
 
-    head = ["import numpy as np", ""]
-    if missing := [key for key in writer.namespace if key != "np"]:
-        head += [f"# Also needs, from your own ops: {', '.join(missing)}", ""]
-    head.append("")
+    head = _imports(writer.namespace, body)
     if any(x.op is where and masking.is_risky(x) for x in parts):
         head.append('@np.errstate(all="ignore")  # np.where computes the elements that it drops')
     head += broken(f"def {name}(", f"{', '.join(arguments)}):")
     text = "\n".join(head) + "\n" + textwrap.indent("\n".join(body), "    ") + "\n"
     exec(compile(text, f"<{name}>", "exec"), writer.namespace)  # NumPy, and a user's own ops
     return Source(text, writer.namespace[name], arguments)
+
+
+def _imports(namespace: dict[str, Any], body: list[str]) -> list[str]:
+    """The lines before the function: what it needs besides its arguments."""
+    lines = ["import numpy as np"]
+    if any("scipy.special." in line for line in body):
+        lines.append("import scipy.special")
+    ours = {id(op.forward): name for name, op in dict.items(TABLE)}  # of those that are loaded
+    if built_in := {name: ours[id(x)] for name, x in namespace.items() if id(x) in ours}:
+        lines += ["from tinygrad_edu.ops import TABLE", ""]
+        lines += [f'{name} = TABLE["{op}"].forward' for name, op in built_in.items()]
+    if missing := [name for name in namespace if name not in ("np", *built_in)]:
+        lines += ["", f"# Also needs these, which `function` supplies: {', '.join(missing)}"]
+    return [*lines, "", ""]
 
 
 def _fitted(statement: str) -> str:
@@ -135,7 +146,7 @@ def _in_numpy(root: Expr, plain: dict[Expr, Expr]) -> dict[Expr, Expr]:
             continue
         inputs = tuple(plain[x] for x in expr.inputs)
         new = expr if inputs == expr.inputs else Expr(expr.value, expr.op, inputs, expr.params)
-        if new.op and not is_numpy(new) and not any(new.op is op for op in SPELLED_OUT):
+        if new.op and not library_name(new) and not any(new.op is op for op in SPELLED_OUT):
             new = _expanded(new, plain)
         plain[expr] = plain[new] = new
     return plain

@@ -7,14 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from ...ops import is_built_in
 from ...ops.elementwise import divide, multiply, negative, positive, sigmoid, subtract
 from ...ops.products import matmul
 from ...ops.reductions import softmax
-from ...ops.structure import broadcast_to, fill_key
+from ...ops.structure import broadcast_to, fill_key, reshape
 from ...symbolic import Expr, Printer
 from ...symbolic.printing import ATOM, PRODUCT, UNARY
 from ..text import COLUMNS, width
-from .expressions import CALL, WHOLE, is_number, is_onehot, is_outer, is_zero
+from .expressions import (
+    CALL,
+    WHOLE,
+    is_number,
+    is_onehot,
+    is_outer,
+    is_zero,
+    library_name,
+)
 
 LONGEST_LINE = 30  # in names, numbers and ops
 
@@ -30,14 +39,24 @@ class Writer(Printer):
         """Where the 1 is in each row."""
         return self.key(onehot) if np.ndim(onehot.value) == 1 else self.operand(onehot.inputs[2])
 
+    def function(self, expr: Expr) -> str:
+        return (library_name(expr) or super().function(expr)).replace("np.absolute", "np.abs")
+
     def literal(self, value: Any) -> str:
+        if type(value) is np.ndarray and value.size > 1:
+            n = len(value)
+            if value.dtype == int and np.array_equal(value, np.arange(n)):
+                return f"np.arange({n})"
+            if value.dtype == bool and value.shape == (n, n) and (value == np.eye(n)).all():
+                return f"np.eye({n}, dtype=bool)"
         small = type(value) is np.ndarray and 0 < value.size <= self.largest_literal
         if small and value.dtype.char in "?lfd" and np.isfinite(value).all():
             return f"np.array({value.tolist()}, np.{value.dtype.name})"
         return super().literal(value)
 
     def _form(self, expr: Expr) -> tuple[str, int]:
-        if expr.op in (positive, WHOLE):
+        idle = expr.op is reshape and np.shape(expr.value) == np.shape(expr.inputs[0].value)
+        if idle or expr.op in (positive, WHOLE):
             (x,) = expr.inputs
             return (self.names[x], ATOM) if x in self.names else self._form(x)
         if expr.op is multiply and is_number(expr.inputs[1]) and expr.inputs[1].value == -1:
@@ -50,6 +69,9 @@ class Writer(Printer):
             first, *rest = expr.params["pieces"]
             parts = (self.operand(x) + text for x, text in zip(expr.inputs, rest, strict=True))
             return first + "".join(parts), ATOM
+        if expr.op and expr.op.name == "einsum" and is_built_in(expr.op):
+            operands = ", ".join(map(self.operand, expr.inputs))
+            return f"np.einsum({expr.params['subscripts']!r}, {operands})", ATOM
         if is_outer(expr) and expr.inputs[0] not in self.names:
             column, row = expr.inputs
             return f"np.outer({self.operand(column.inputs[0])}, {self.operand(row)})", ATOM
@@ -59,24 +81,30 @@ class Writer(Printer):
 
 
 def broken(start: str, formula: str, columns: int = COLUMNS) -> list[str]:
-    """`start` and the formula, in lines that break before an operator or after a comma."""
-    first, *parts = re.split(r" (?=[-+*/@] )|(?<=,) ", formula)
-    rows = [start + first]
-    for part in parts:
-        if width(f"{rows[-1]} {part}") > columns:
-            rows.append(" " * (width(start) - 1))
-        rows[-1] += f" {part}"
+    """`start` and the formula, in lines that break before an operator or after a comma.
+
+    Of the places in the second half of a line, the best is in the fewest brackets, at a + or -.
+    """
+    parts, rows = re.split(r" (?=[-+*/@] )|(?<=,) ", formula), []
+    while parts:
+        places: list[tuple[tuple[int, ...], int, str]] = []
+        row, depth = start, 0
+        for i, part in enumerate(parts):
+            row += f" {part}" if i else part
+            if places and width(row) > columns:
+                break
+            depth += sum(map(part.count, "([")) - sum(map(part.count, ")]"))
+            following = parts[i + 1][:2] if i + 1 < len(parts) else ""
+            rank = bool(following), width(row) < columns / 2, depth, following not in ("+ ", "- ")
+            places.append((rank, -i, row))
+        _, last, row = min(places)
+        rows.append(row)
+        parts, start = parts[1 - last :], " " * width(start)
     return rows
 
 
-def is_numpy(expr: Expr) -> bool:
-    """Whether its op is a function of NumPy's own."""
-    forward = getattr(expr.op, "forward", None)
-    return getattr(np, getattr(forward, "__name__", ""), np) is forward
-
-
-def helpers(order: Sequence[Expr], named: Container[Expr]) -> dict[Expr, str]:
-    """Which of these parts read better under a name, with a hint for each."""
+def helpers(order: Sequence[Expr], named: Container[Expr], to_run: bool = False) -> dict[Expr, str]:
+    """Which of these parts need a name, with a hint for each. Code `to_run` repeats no work."""
     uses = Counter(x for expr in order for x in expr.inputs)
     subtracted = {x for expr in order if expr.op is subtract for x in expr.inputs}  # as in p - y
     hints: dict[Expr, str] = {}
@@ -84,7 +112,8 @@ def helpers(order: Sequence[Expr], named: Container[Expr]) -> dict[Expr, str]:
     for expr in order:
         if expr in named or not uses[expr] or not expr.inputs or is_onehot(expr):
             continue
-        length = 1 + sum(lengths.get(x, 1) for x in expr.inputs)
+        costly = to_run and expr.op and not (expr.op.elementwise or expr.op.moves)
+        length = (4 if costly else 1) + sum(lengths.get(x, 1) for x in expr.inputs)
         if expr.op in (sigmoid, softmax) and (uses[expr] > 1 or expr in subtracted):
             hints[expr] = "p"
         elif expr.op is WHOLE:
