@@ -672,7 +672,7 @@ def numpy_functions_of_an_array_and_a_tensor():
 def an_out_array_that_the_step_made():
     def step(x):
         total = np.zeros(3)
-        np.cumsum(x, out=total)
+        np.cumsum(x, 0, None, total)
         return total
 
     return step, vector, list

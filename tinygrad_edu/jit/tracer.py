@@ -1,7 +1,9 @@
 """The tracer: a Symbol that also stands for Python numbers, and remembers the branches it took."""
 
+import contextlib
 import copy
 import functools
+import inspect
 import operator
 import sys
 import types
@@ -142,6 +144,8 @@ class Tracer(Symbol):
 
     def _like_numpy(self, function: Any, ours: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         """The engine's version of a NumPy call, or NumPy's own if their results are not alike."""
+        if _has_out(function, args, kwargs):  # NumPy 2.0 would write even to a read-only one
+            raise Untraceable(f"it gives {function.__name__} an `out` array; use the result")
         arguments = flatten((args, kwargs))[0].values()
         real_args, real_kwargs = map_leaves(_example, (args, kwargs))
         expected = QUIET.copy().run(function, *real_args, **real_kwargs)
@@ -385,8 +389,15 @@ def real(x: Any) -> Any:
     return x.fixed() if type(x) is Tracer else x
 
 
+def _has_out(function: Any, args: Any, kwargs: Any) -> bool:
+    with contextlib.suppress(TypeError, ValueError):  # it has no signature, or another
+        parameters = inspect.signature(getattr(np, function.__name__, function))
+        kwargs = parameters.bind(*args, **kwargs).arguments | kwargs
+    return kwargs.get("out") is not None
+
+
 def _example(x: Any) -> Any:
-    """The value at hand, read-only so that a call with an `out` array fails."""
+    """The value at hand, read-only so that a call that writes to it fails."""
     if type(x) is np.ndarray:
         return freeze(x.view())
     return x.expr.value if type(x) is Tracer else x
