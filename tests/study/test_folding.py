@@ -1,5 +1,6 @@
 """A real model is named by place, and drawn on one screen."""
 
+import copy
 from xml.etree import ElementTree
 
 import numpy as np
@@ -31,7 +32,7 @@ def test_an_rnn_is_drawn_once_with_its_weights(rnn_loss):
 
 def test_a_gpt_is_drawn_with_one_block_opened(gpt_loss):
     picture = draw(gpt_loss)
-    assert {("blocks.*", "×4"), ("attn", "")} < {*boxes(picture)}
+    assert {("blocks.*", "↻ ×4"), ("attn", "")} < {*boxes(picture)}
     assert "Inside blocks.* (Block)" in picture.svg
     assert {"q", "k", "v", "scores"} < {x for x, _ in boxes(draw(gpt_loss, inside="blocks.1.attn"))}
     assert {"blocks.0.attn", "blocks.2.attn.scores", "blocks.3", "head"} < {*names(gpt_loss)}
@@ -72,11 +73,27 @@ def test_a_deep_sequential_folds_and_a_short_one_does_not():
     assert {count for _, count in boxes(draw(loss(2)))} == {""}
 
 
+def test_a_long_chain_with_no_repeat_is_wrapped():
+    layers = [nn.Linear(20, 20, rng=0), nn.Tanh(), nn.ReLU(), nn.Sigmoid()]
+    model = nn.Sequential(*(copy.deepcopy(layers[int(n)]) for n in "0102030121301023"))
+    shown = [name for name, _ in boxes(draw(model(np.ones((5, 20))).sum()))]
+    assert {f"{n}.out" for n in range(16)} < set(shown)
+    assert len(shown) > len(set(shown))  # the box at which a row ends starts the next
+
+
 def test_a_closed_group_is_red_if_the_fault_is_in_it():
     h = Tensor(np.ones(3), True)
     for t in range(30):
         h = h * (np.inf if t == 11 else 1) + h.std()
     assert draw(h.sum()).svg.count("box culprit") == 1
+
+
+def test_rows_that_are_unpacked_have_their_own_names():
+    def loss(x):
+        q, _, v = x
+        return q * v
+
+    assert names(loss(Tensor([1.0, 2.0, 3.0], True))) == ["q", "v", "loss"]
 
 
 def test_names_that_the_user_gave_stay():

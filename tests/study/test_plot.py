@@ -14,7 +14,12 @@ def test_by_layer(tmp_path):
     x = np.random.default_rng(0).normal(size=(10, 2))
     figure = explain(model(x).sum()).plot(tmp_path / "plot.svg")
     values, gradients, shares = figure.axes
-    assert [x.get_text() for x in shares.get_xticklabels()] == ["0.out", "1.out", "2.out", "3.out"]
+    assert [x.get_text() for x in shares.get_xticklabels()] == [
+        "0.out",
+        "1.out (relu)",
+        "2.out",
+        "3.out (tanh)",
+    ]
     assert values.lines[0].get_ydata()[0] == pytest.approx(np.mean(model[0](x).data ** 2) ** 0.5)
     assert gradients.lines[0].get_ydata()[-1] == 1
     assert [bar.get_height() for bar in shares.patches] == [0.25, 0.5]

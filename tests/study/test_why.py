@@ -199,6 +199,11 @@ def test_broken_networks(loss, cause):
     assert why.reasons[0].startswith(cause)
 
 
+def test_a_weak_branch_beside_a_skip_connection_is_no_fault():
+    w = Tensor(np.ones(5000), True)
+    assert explain((w + 1e-6 * w.tanh()).mean()).why(w).reasons == []
+
+
 def test_a_network_of_scalars_is_healthy_though_one_weight_is_faint():
     weights = [Tensor(0.5, True) for _ in range(20)]
     steps = explain(sum(w * x for w, x in zip(weights, [1e-5, *range(1, 20)], strict=True)))

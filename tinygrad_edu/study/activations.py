@@ -30,7 +30,7 @@ def is_dying(node: Any) -> bool:
         return True
     inputs = by_unit(node.operands[0])
     usual = np.sqrt(np.square(inputs[:, ~units], dtype=np.float64).mean())
-    return bool(inputs[:, units].mean(axis=0).min() < -4 * max(1, usual))
+    return bool(inputs[:, units].mean(axis=0).min() < -4 * max(1, 2 * usual))
 
 
 def saturated(node: Any) -> Any:

@@ -5,6 +5,7 @@ import dis
 from dataclasses import dataclass
 from types import CodeType
 
+STORES = ("STORE_FAST", "STORE_NAME", "STORE_DEREF", "STORE_GLOBAL")
 FILLERS = ("PRECALL", "EXTENDED_ARG")  # each is a part of the instruction that follows it
 
 
@@ -16,6 +17,7 @@ class Spot:
     span: dis.Positions  # its lines and columns
     assigned: str | None  # the variable that its result goes into, as in `h = x @ w`
     is_returned: bool
+    targets: tuple["Spot", ...] = ()  # for `q, k, v = x`, a Spot for each row that it takes
 
 
 class Spots:
@@ -34,20 +36,30 @@ class Spots:
 
 def _read(code: CodeType) -> tuple[list[int], list[Spot]]:
     """The offset at which each instruction starts, and its Spot."""
-    instructions = list(dis.get_instructions(code))
     starts: list[int] = []
-    spots, following = [], instructions[-1]
-    for instruction in reversed(instructions):
+    spots = []
+    stores: list[str | None] = []  # the variables that the instructions just after this one set
+    following = ""
+    for instruction in reversed(list(dis.get_instructions(code))):
         if instruction.opname in FILLERS:
             starts[-1] = instruction.offset
             continue
-        name = None
-        if following.opname.startswith(("STORE_FAST", "STORE_NAME", "STORE_DEREF", "STORE_GLOBAL")):
-            # Python 3.13 joins two instructions into one, whose argument is a pair.
-            name = following.argval[0] if isinstance(following.argval, tuple) else following.argval
-        assigned = name if name and name[0].isalpha() else None
         span = instruction.positions or dis.Positions()
+        spot = Spot(code, span, stores[0] if stores else None, following == "RETURN_VALUE")
+        if instruction.opname == "UNPACK_SEQUENCE":
+            spot.assigned = None
+            spot.targets = tuple(Spot(code, span, x, False) for x in stores[: instruction.argval])
         starts.append(instruction.offset)
-        spots.append(Spot(code, span, assigned, following.opname == "RETURN_VALUE"))
-        following = instruction
+        spots.append(spot)
+        names, following = _stored(instruction), instruction.opname
+        stores = [*names, *stores] if names else []
     return starts[::-1], spots[::-1]
+
+
+def _stored(instruction: dis.Instruction) -> list[str | None]:
+    """The variables that an instruction sets, with None for the likes of `_`."""
+    if not instruction.opname.startswith(STORES):
+        return []
+    # From Python 3.13, one instruction may set two variables, or set one and read another.
+    names = instruction.argval if isinstance(instruction.argval, tuple) else [instruction.argval]
+    return [x if x[0].isalpha() else None for x in names[: instruction.opname.count("STORE")]]

@@ -15,7 +15,7 @@ from ..core.engine import unbroadcast
 from ..core.graph import Flow, apply_rule
 from ..ops import elementwise, products
 from . import activations, formulas
-from .paths import gain, peak, size
+from .paths import gains, peak, size
 from .record import Record, Value
 from .steps import site_of
 from .text import count, number, numbers, printable, term
@@ -117,7 +117,7 @@ def stuck_layers(record: Record, flows: list[Flow]) -> Iterator[Cause]:
 def drift(record: Record, path: list[Flow], grows: bool) -> Cause | None:
     """How the gradient explodes, or vanishes little by little, along its largest path."""
     sign = 1 if grows else -1
-    powers = [sign * gain(record.receiver(flow).grad, flow.upstream) for flow in path]  # of ten
+    powers = [sign * power for power in gains(record, path)]  # of ten
     kinds: dict[Hashable, list[int]] = defaultdict(list)
     for n, flow in enumerate(path):
         op: Any = flow.node.op
@@ -242,7 +242,11 @@ def _blocked(record: Record, flow: Flow, only: Any = None) -> tuple[str, bool]:
             f"Dead ReLU: {text}: {given}. Try a lower learning rate or other starting weights.",
             True,
         )
-    if node.op.saturates and flat.any():
+    if (
+        node.op.saturates
+        and flat.any()
+        and (only is not None or node.op.elementwise or _is_saturated(node))
+    ):
         text = f"Saturated {node.op.name}: {op} is nearly flat at {share}: {given}."
         is_fault = only is None or _is_saturated(node)
         return text + " Scale the inputs or the starting weights down." * is_fault, is_fault

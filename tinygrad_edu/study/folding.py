@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from .groups import Group
@@ -19,6 +19,7 @@ class Part:
     counts: Counter[Group] = field(
         default_factory=Counter
     )  # its values in each of the view's groups
+    feeds_itself: bool = False  # it is closed, and takes what it made on the pass before
     is_carried: bool = False  # it is an input that the pass before made
 
     @property
@@ -66,6 +67,7 @@ def fold(record: Record, groups: Sequence[Group], opened: Container[int]) -> Vie
                         continue
                     source = part_of.get(value)
                     if source is part and part.is_closed:
+                        part.feeds_itself |= value.place < group.ops.start
                         continue
                     if source is None or rank[source] >= rank[part]:
                         # An input is known by its first use, so h0 shares a box with each later h.
@@ -142,6 +144,23 @@ def fold_to_fit(record: Record, groups: Sequence[Group], excess: Callable[[View]
             view, opened, least = trial, opened | keys, size
         else:
             refused |= {"call"} if is_call else keys  # so that small layers do not upstage large
+
+
+def in_rows(view: View, count: int) -> list[View]:
+    """A long view cut into rows. What a row takes from an earlier one is drawn again, as an input."""
+    made = [part for part in view.parts if part.group]
+    rows, length = [], -(-len(made) // count)
+    for start in range(0, len(made), length):
+        copies: dict[Part, Part] = {}
+        for part in made[start : start + length]:
+            for source in part.inputs:
+                if source not in copies:
+                    copies[source] = replace(
+                        source, values=dict.fromkeys(source.values), inputs={}, feeds_itself=False
+                    )
+            copies[part] = replace(part, inputs={copies[x]: y for x, y in part.inputs.items()})
+        rows.append(View(view.groups, list(copies.values())))
+    return rows
 
 
 def count_ops(groups: Sequence[Group]) -> int:

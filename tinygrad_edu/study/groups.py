@@ -14,6 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..core.origin import Call, calls_of
+from ..ops.structure import gather
 from .bytecode import Spot, Spots
 
 Kind = Literal["graph", "module", "composite", "function", "loop", "pass", "line", "op"]
@@ -70,6 +71,12 @@ def group_ops(nodes: Sequence[Any], unroll: bool) -> Group:
             stack.append(Group(kind, call.name, spot, path=path, call=call))
             stack[-2].members.append(stack[-1])
         spot, ops = spots.at(*node.origin[:2]), range(place, place + 1)
+        if (
+            spot.targets
+            and node.op is gather
+            and (row := node.params["key"][0]) in range(len(spot.targets))
+        ):
+            spot = spot.targets[row]
         stack[-1].members.append(Group("op", node.op.name, spot, [], stack[-1].path, ops=ops))
     for group in list(root.walk()):
         if group.members:

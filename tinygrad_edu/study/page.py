@@ -146,14 +146,16 @@ class _Writer:
     def title(self, group: Group) -> str:
         if group.kind == "line":
             return f"line {group.spot.span.lineno}"
-        return printable(group.path if group.kind == "module" and group.path else group.title)
+        return printable(
+            _module(group.path) if group.kind == "module" and group.path else group.title
+        )
 
     def op(self, value: Value) -> Json:
         record, node, group = self.record, value.source, self.record.ops[value.place]
         name, digits = formulas.local_names(record, value), digits_for(value)
         forward, own = formulas.forward(record, node, name), term(name(value))
         composite = record.composite(value)
-        places = [group.path] * bool(group.path)
+        places = [_module(group.path)] * bool(group.path)
         places += [outer.title for outer in group.outwards() if outer.kind == "function"]
         if turn := value.name.removeprefix(stem_of(value.name)):
             places.append(f"pass {turn[1:]}")
@@ -212,6 +214,10 @@ class _Writer:
     def card(self, title: str, values: Any, digits: int = 4) -> Json:
         array = json.dumps(_array(np.asarray(values), digits))
         return {"title": title, "array": self.arrays.setdefault(array, len(self.arrays))}
+
+
+def _module(path: str) -> str:
+    return f"layer {path}" if path.isdigit() else path
 
 
 def _array(values: Any, digits: int) -> Json:

@@ -50,15 +50,19 @@ def peak(gradient: Any) -> float:
     return float(np.abs(gradient).max(initial=0))
 
 
-def gain(after: Any, before: Any) -> float:
-    """By how many powers of ten a gradient grew, not counting how a sum or a mean spreads it.
+def gains(record: Record, path: list[Flow]) -> list[float]:
+    """By how many powers of ten the gradient grows at each link of a path.
 
-    A mean changes the peak alone, and a sum the size alone. Take the one that changed less.
+    A mean or a sum only spreads a gradient, which changes its peak or its size but not both. So
+    each gain is that of the one that changes less.
     """
-    if not (0 < size(after) < np.inf and 0 < size(before) < np.inf):
-        return 0
-    changes = [math.log10(measure(after)) - math.log10(measure(before)) for measure in (peak, size)]
-    return sorted([0, *changes])[1]
+    powers = []
+    for flow in path:
+        after, before, changes = record.receiver(flow).grad, flow.upstream, [0.0, 0.0]
+        if 0 < size(after) < np.inf and 0 < size(before) < np.inf:
+            changes = [math.log10(f(after)) - math.log10(f(before)) for f in (peak, size)]
+        powers.append(sorted([0, *changes])[1])
+    return powers
 
 
 def flows_to(record: Record, target: Value) -> list[Flow]:

@@ -19,6 +19,7 @@ from .text import FEW, count, printable, shorten
 
 SCREEN = 1256, 690  # a picture is folded to fit 1280 by 720 pixels, with its margins
 ROOM = SCREEN[0], SCREEN[1] - 60  # and its legend
+MOST_ROWS = 5
 
 
 def draw(
@@ -69,21 +70,32 @@ def _panels(record: Record, inside: str | None, fold: bool) -> list[Panel]:
     is_small = len(record.ops) <= FEW_OPS and all(
         x.data.size <= FEW for x in record.values.values()
     )
-    panels = [fit(record, groups, (math.inf, math.inf) if is_small else ROOM)]
-    while calls := [x for x in panels[-1].view.parts if x.kind in ("module", "function", "loop")]:
+    whole = fit(record, groups, (math.inf, math.inf) if is_small else ROOM)
+    panels, last = [whole] if is_small else _wrapped(record, whole), whole
+    while calls := [x for x in last.view.parts if x.kind in ("module", "function", "loop")]:
         part = max(calls, key=lambda part: folding.count_ops(part.groups()))
         if len(part.groups()[0].ops) < 5:  # such as a Linear, which holds no surprise
             break
-        name = panels[-1].captions.of(part)["title"]
+        name = last.captions.of(part)["title"]
         heading = f"Inside {name} ({shorten(printable(part.groups()[0].title), 40)}):"
-        panel = fit(record, part.groups(), ROOM)._replace(heading=heading)
-        if len(panel.view.parts) > MOST_LAID_OUT:
+        last = fit(record, part.groups(), ROOM)._replace(heading=heading)
+        if len(last.view.parts) > MOST_LAID_OUT:
             break
-        scene = compose(record, [*panels, panel])
+        scene = compose(record, longer := [*panels, *_wrapped(record, last)])
         if scene.width > SCREEN[0] or scene.height > SCREEN[1]:
             break
-        panels.append(panel)
+        panels = longer
     return panels
+
+
+def _wrapped(record: Record, panel: Panel) -> list[Panel]:
+    """The panel in as few rows as fit across the screen, or as it is if that takes too many."""
+    for count in range(1, MOST_ROWS + 1) if len(panel.view.parts) <= MOST_LAID_OUT else ():
+        first, *rest = folding.in_rows(panel.view, count)
+        rows = [panel._replace(view=first), *(Panel(x, panel.captions, "Continued:") for x in rest)]
+        if compose(record, rows).width <= SCREEN[0]:
+            return rows
+    return [panel]
 
 
 def _call_named(record: Record, name: str) -> Group:

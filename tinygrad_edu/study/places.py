@@ -75,7 +75,8 @@ def _stem(names: Names, keys: list[int], op: Group) -> str | None:
     is_returned = False
     # Several calls may end with this op. The outermost gives the name.
     for group, outer in itertools.pairwise(op.outwards()):
-        if group.ops.stop != op.ops.stop:
+        # The last pass of a loop is named as the others are.
+        if group.ops.stop != op.ops.stop or (group.kind == "loop" and module):
             break
         if group.is_outcome and group.spot.assigned:
             assigned = _within(outer.path, group.spot.assigned)

@@ -43,7 +43,7 @@ def plot(record: Record, path: str | os.PathLike[str] | None) -> Figure:
     in_time = {name: values for name, values in layers.items() if len(values) > 1}
     fonts, missing = fonts_for({c for name in layers for c in name})
 
-    def label(name: str, longest: int = 24) -> str:
+    def label(name: str, longest: int = 30) -> str:
         text = "".join(escape(c) if c in missing else c for c in shorten(name, longest))
         return text.replace("$", r"\$")  # or matplotlib would read it as a formula
 
@@ -89,7 +89,8 @@ def _layers(record: Record) -> Series:
     for value in chosen if len(chosen) > 1 else record.results:
         loops = [group for group in record.ops[value.place].outwards() if group.kind == "loop"]
         is_timed = any(loop not in over_layers for loop in loops)
-        layers[stem_of(value.name) if is_timed else value.name].append(value)
+        name = stem_of(value.name) if is_timed else value.name
+        layers[name if _share(value) is None else f"{name} ({value.source.op.name})"].append(value)
     return layers
 
 

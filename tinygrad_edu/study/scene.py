@@ -148,7 +148,9 @@ def _lay_out(
         times = sorted({*part.counts.values()})
         is_repeated = not part.is_carried and max(times, default=1) > 1
         if is_repeated:
-            count = f"×{times[0]:,}" + f"–{times[-1]:,}" * (len(times) > 1)
+            count = (
+                "↻ " * part.feeds_itself + f"×{times[0]:,}" + f"–{times[-1]:,}" * (len(times) > 1)
+            )
             x = frame.left + frame.width - len(count) * CHARACTER
             labels.append(Label("count", count, x, frame.top - 3))
         boxes.append(Box(_style(record, part), frame, labels, (5, 2.5) * is_repeated))
@@ -182,6 +184,7 @@ def _legend(record: Record, boxes: list[Box]) -> list[tuple[str, str]]:
         ("about", "least … greatest element", any(" … " in line for line in lines)),
         ("about", "± largest magnitude", any("±" in line for line in lines)),
         ("about", "× passes of a loop, drawn once", any(box.shadows for box in boxes)),
+        ("about", "↻ each feeds the next", any("↻" in line for line in lines)),
         ("about", "green: a group of ops", any(box.style == "group" for box in boxes)),
         *(("about", f"red: {text.shorten(x.headline, 80)}", True) for x in record.problems[:1]),
     ]

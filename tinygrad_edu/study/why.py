@@ -1,5 +1,6 @@
 """Why is this tensor's gradient what it is?"""
 
+import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,8 +9,8 @@ import numpy as np
 
 from ..core.hints import describe
 from ..core.tensor import Tensor
-from .causes import TINY, Cause, drift, faint, holes, losses, stuck_layers
-from .paths import COUNTLESS, Path, flows_to, largest_trails, main_path, peak, size
+from .causes import LOST, TINY, Cause, drift, faint, holes, losses, stuck_layers
+from .paths import COUNTLESS, Path, flows_to, gains, largest_trails, main_path, peak, size
 from .record import Record, Value, earlier_passes
 from .text import FEW, count, number, numbers, printable, table, term, wrap
 
@@ -129,6 +130,9 @@ def _judge(record: Record, value: Value) -> tuple[str, list[Cause]]:
         return verdict, causes
     if peak(grad) <= TINY * seed:
         verdict, causes = "tiny: " if peak(grad) else "zero: ", list(losses(record, value))
+        # A branch that loses its gradient is no fault if another, such as a skip, brings it whole.
+        if peak(grad) and sum(gains(record, path)) > math.log10(LOST):
+            causes = []
         named = sum(cause.share for cause in causes)
         if named < 1 - MINOR and (fading := drift(record, path, grows=False)):
             causes.append(fading._replace(share=1 - named))
