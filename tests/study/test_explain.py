@@ -198,6 +198,24 @@ def test_a_long_pass_prints_its_ends_and_its_problem():
     assert steps._repr_html_() is None
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda: (leaf(np.zeros((0, 3))) @ leaf(np.ones((3, 2)))).relu().sum(),
+        lambda: (Tensor(np.ones(20), True, np.float16, "w") * 300).square().mean(),
+        lambda: (leaf([1e308, 1e-320]) * leaf([1, 1e-3])).sum(),
+        lambda: eval("(w * w).sum()", {"w": leaf([1.0, 2.0])}),  # it has no source
+    ],
+)
+def test_every_display_takes_odd_graphs(function):
+    loss = function()
+    steps = explain(loss)
+    assert "w.grad" in str(steps)
+    assert "gradient" in str(steps.why("w"))
+    assert "w.grad" in steps._repr_html_()
+    assert "∇" in draw(loss).svg
+
+
 def test_what_is_not_a_scalar_tensor():
     w = leaf([1.0, 2.0])
     with pytest.raises(TypeError, match="not float"):

@@ -162,6 +162,23 @@ def rnn(gain, activation=tg.tanh):
     return h.mean()
 
 
+def cnn(bias=False):
+    rng = np.random.default_rng(0)
+    model = nn.Sequential(
+        *(nn.Conv2d(1, 4, 3, bias=bias, rng=rng), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Dropout(0.2, rng=rng), nn.Linear(36, 3, rng=rng)),
+    )
+    return nn.cross_entropy(model(rng.normal(size=(8, 1, 8, 8))), rng.integers(0, 3, 8))
+
+
+def lstm():
+    rng, state = np.random.default_rng(0), None
+    table, cell = nn.Embedding(50, 4, rng=rng), nn.LSTMCell(4, 8, rng=rng)
+    for tokens in rng.integers(0, 20, (10, 4)):
+        state = cell(table(tokens), state)
+    return nn.cross_entropy(state[0], rng.integers(0, 8, 4))
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     "options", [{}, {"rows": 1}, {"width": 4, "depth": 1, "rows": 4}, {"width": 64, "depth": 5}]
@@ -175,7 +192,7 @@ def test_a_fresh_relu_network_is_healthy(options, seed):
 
 
 @pytest.mark.parametrize(
-    "loss", [lambda: mlp(nn.Tanh), lambda: mlp(nn.Sigmoid, depth=2), lambda: rnn(0.9)]
+    "loss", [lambda: mlp(nn.Tanh), lambda: mlp(nn.Sigmoid, depth=2), lambda: rnn(0.9), cnn, lstm]
 )
 def test_other_healthy_networks(loss):
     assert explain(loss()).why().reasons == []
@@ -199,6 +216,12 @@ def test_broken_networks(loss, cause):
     assert why.reasons[0].startswith(cause)
 
 
+def test_a_needless_bias_does_not_make_a_network_unhealthy():
+    why = explain(cnn(bias=True)).why()
+    assert why.reasons == []
+    assert why.notes[0].startswith("No gradient is left for 0.bias")
+
+
 def test_a_weak_branch_beside_a_skip_connection_is_no_fault():
     w = Tensor(np.ones(5000), True)
     assert explain((w + 1e-6 * w.tanh()).mean()).why(w).reasons == []
@@ -217,7 +240,8 @@ def test_a_loop_that_learns_from_its_last_steps_alone_gets_a_note():
 
 def test_zeros_in_the_given_gradient():
     w = Tensor([1.0, 2.0], True)
-    assert "given to explain" in explain(w * 2, [0, 1]).why(w).reasons[0]
+    for gradient in [0, 1], [0, 0]:
+        assert "given to explain" in explain(w * 2, gradient).why(w).reasons[0]
 
 
 def test_saturation_that_cross_entropy_undoes_is_not_blamed():

@@ -32,6 +32,7 @@ class Cause(NamedTuple):
     place: Hashable  # the same for the same cause on each pass of a loop
     text: str
     is_fault: bool  # if not, healthy networks have it too
+    is_harmless: bool = False  # the tensor cannot learn, but the model does not need it to
 
 
 def losses(record: Record, target: Value) -> Iterator[Cause]:
@@ -58,7 +59,7 @@ def losses(record: Record, target: Value) -> Iterator[Cause]:
             given, local = size(flow.upstream), size(flow.local)
             if summed := left * explained(flow.contribution, local):
                 is_fault = size(flow.contribution) < TINY * local
-                yield Cause(summed, place, _in_the_broadcast(record, flow), is_fault)
+                yield Cause(summed, place, _in_the_broadcast(record, flow), is_fault, True)
             if ruled := (left - summed) * explained(flow.local, given):
                 is_fault = local < TINY * given or _is_saturated(flow.node)
                 yield Cause(ruled, place, _in_the_rule(record, flow), is_fault)

@@ -196,14 +196,14 @@ class _Writer:
 
     def sum(self, value: Value) -> Json:
         """One element of the gradient of a value that is used several times, term by term."""
-        index = telling_element(value.grad) if value.grad.size else None
-        parts = [0 if index is None else flow.contribution[index] for flow in value.received]
-        total = 0 if index is None else value.grad[index]
+        index = telling_element(value.grad)
+        parts = [flow.contribution[index].sum() for flow in value.received]  # 0, if it is empty
+        total = value.grad[index].sum()
         digits = digits_for_sum(parts, total)
         users = [self.record[flow.node] for flow in value.received]
         return {
             "title": f"{term(value.name)} has {len(users):,} uses, whose shares add up",
-            "element": f"{term(value.name)}.grad{subscript(index or ())}",
+            "element": f"{term(value.name)}.grad{subscript(index)}",
             "terms": [
                 (x.place, x.name, number(p, digits)) for x, p in zip(users, parts, strict=True)
             ],

@@ -171,7 +171,8 @@ def _logarithmic(axes: Axes, title: str) -> None:
     x, y = points.T
     usable = y[np.isfinite(y) & (y > 0)]
     low, high = (usable.min(), usable.max()) if usable.size else (1, 1)
-    axes.set(ylabel=title, ylim=(max(low, 1e-300) / 10, min(high, 1e300) * 10))
+    low, high = np.clip([low, high], 1e-100, 1e100)  # beyond these, matplotlib's ticks overflow
+    axes.set(ylabel=title, ylim=(low / 10, high * 10))
     axes.set_yscale("log", nonpositive="mask")
     axes.minorticks_off()
     edges = {"transform": axes.get_xaxis_transform(), "ha": "center"}

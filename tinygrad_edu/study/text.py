@@ -16,7 +16,7 @@ def number(x: Any, digits: int = 4) -> str:
     if isinstance(x, int | np.integer | np.bool_):
         return str(x)
     text = f"{x + 0:.{digits}g}"  # adding 0 turns -0 into 0
-    if "e+" in text and abs(x) < 1e6:
+    if "e+" in text and abs(float(x)) < 1e6:
         return f"{x:.0f}"
     return re.sub(r"e\+?(-?)0*", r"e\1", text)
 

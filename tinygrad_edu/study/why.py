@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.hints import describe
 from ..core.tensor import Tensor
+from ..core.graph import Flow
 from .causes import LOST, TINY, Cause, drift, faint, holes, losses, stuck_layers
 from .paths import COUNTLESS, Path, flows_to, gains, largest_trails, main_path, peak, size
 from .record import Record, Value, earlier_passes
@@ -73,7 +74,7 @@ def why(record: Record, tensor: Tensor | str) -> Why:
     if value.kind == "leaf" and not value.source.requires_grad:
         reasons.append("It was frozen after the forward pass, so backward() gives it no .grad.")
     notes = [cause.text for cause in causes if not cause.is_fault]
-    notes += filter(None, [_short_memory(value)])
+    notes += filter(None, [None if reasons else _spread_thin(record, value), _short_memory(value)])
     summary = f"The gradient of {term(value.name)} is {verdict}{numbers(value.grad)}."
     if warning := earlier_passes(value):
         notes.insert(0, warning)
@@ -92,18 +93,27 @@ def why_overall(record: Record) -> Why:
         reasons = [problem.message for problem in record.problems]
         return Why(f"{record.problems[0].headline}.", reasons=reasons, notes=notes)
     faults = {leaf: [x for x in _judge(record, leaf)[1] if x.is_fault] for leaf in record.leaves}
+    idle = {leaf: found[0] for leaf, found in faults.items() if found and found[0].is_harmless}
+    if idle and len(idle) < len(faults):  # such as a bias before batch normalisation
+        faults = {leaf: found for leaf, found in faults.items() if leaf not in idle}
+        first = next(iter(idle.values()))
+        notes.append(f"No gradient is left for {_listed(idle)}, which does no harm. {first.text}")
     # Where each weight is a tensor of its own, as in micrograd, some are faint by chance.
     scalars = [leaf for leaf in faults if leaf.data.size == 1]
     if len(scalars) > FEW and sum(bool(faults[leaf]) for leaf in scalars) < len(scalars) / 2:
         faults = {leaf: causes for leaf, causes in faults.items() if leaf.data.size > 1}
-    names = [term(leaf.name) for leaf, causes in faults.items() if causes]
-    if not names:
+    troubled = [leaf for leaf, causes in faults.items() if causes]
+    if not troubled:
         notes += [note for leaf in record.leaves if (note := _short_memory(leaf))][:1]
         return Why("Nothing is wrong with the gradient of any leaf.", notes=notes)
     causes = _ranked(cause for causes in faults.values() for cause in causes)
-    listed = ", ".join(names[:6]) + f" and {len(names) - 6:,} more" * (len(names) > 6)
-    summary = f"Something is wrong with the gradient of {listed}."
+    summary = f"Something is wrong with the gradient of {_listed(troubled)}."
     return Why(summary, reasons=[cause.text for cause in causes], notes=notes)
+
+
+def _listed(values: Iterable[Value]) -> str:
+    names = [term(value.name) for value in values]
+    return ", ".join(names[:6]) + f" and {len(names) - 6:,} more" * (len(names) > 6)
 
 
 def _find(record: Record, tensor: Any) -> Value | None:
@@ -124,34 +134,36 @@ def _judge(record: Record, value: Value) -> tuple[str, list[Cause]]:
         message = printable(record.blame(value).message) if own else record.problems[0].message
         return "not finite: ", [Cause(1, None, message, True)]
 
-    causes: list[Cause] = []
-    verdict, path = "", main_path(record, value)
     if not np.size(grad):
-        return verdict, causes
-    if peak(grad) <= TINY * seed:
-        verdict, causes = "tiny: " if peak(grad) else "zero: ", list(losses(record, value))
-        # A branch that loses its gradient is no fault if another, such as a skip, brings it whole.
-        if peak(grad) and sum(gains(record, path)) > math.log10(LOST):
-            causes = []
-        named = sum(cause.share for cause in causes)
-        if named < 1 - MINOR and (fading := drift(record, path, grows=False)):
-            causes.append(fading._replace(share=1 - named))
+        return "", []
+    path, verdict, causes = main_path(record, value), "", []
+    if seed and peak(grad) <= TINY * seed:
+        verdict, causes = "tiny: " if peak(grad) else "zero: ", _why_tiny(record, value, path)
     elif peak(grad) > seed and (growth := drift(record, path, grows=True)):
         verdict, causes = "huge: ", [growth]
-    elif (few := faint(grad)).mean() > 0.02 or not np.all(grad):  # else they are tiny by chance
+    few = faint(grad)  # up to one in fifty may be tiny by chance
+    if not causes and (few.mean() > 0.02 or not np.all(grad)):
         verdict = f"zero or tiny in {few.sum():,} of its {few.size:,} elements: "
         causes = [x for x in _ranked(holes(record, value)) if x.share > MINOR or not np.all(grad)]
     # In a network some zeros are usual. In a small formula, each is what the user is asking about.
     if record.is_formula:
         causes = [cause._replace(is_fault=True) for cause in causes]
-    if not any(cause.is_fault for cause in causes):
-        if verdict == "tiny: " and size(grad) > 10 * TINY * seed:
-            causes.append(Cause(1, None, _spread_thin(grad), False))
-        verdict = ""
     blamed = {cause.place for cause in causes if cause.is_fault}
     stuck = {x.place: x for x in stuck_layers(record, flows_to(record, value))}
     causes = [x for x in causes if x.is_fault or x.place not in stuck]
-    return verdict, _ranked([*causes, *(x for x in stuck.values() if x.place not in blamed)])
+    causes += [x for x in stuck.values() if x.place not in blamed]
+    return verdict if blamed else "", _ranked(causes)
+
+
+def _why_tiny(record: Record, value: Value, path: list[Flow]) -> list[Cause]:
+    # A branch that loses its gradient is no fault if another, such as a skip, brings it whole.
+    if peak(value.grad) and sum(gains(record, path)) > math.log10(LOST):
+        return []
+    causes = list(losses(record, value))
+    unexplained = 1 - sum(cause.share for cause in causes)
+    if unexplained > MINOR and (fading := drift(record, path, grows=False)):
+        causes.append(fading._replace(share=unexplained))
+    return causes
 
 
 def _ranked(causes: Iterable[Cause]) -> list[Cause]:
@@ -181,10 +193,14 @@ def _short_memory(value: Value) -> str | None:
     )
 
 
-def _spread_thin(gradient: Any) -> str:
+def _spread_thin(record: Record, value: Value) -> str | None:
+    """Every element of a gradient can be tiny though nothing was lost."""
+    least = TINY * peak(record.result.grad)
+    if not (peak(value.grad) <= least and size(value.grad) > 10 * least):
+        return None
     return (
-        f"Spread thin: it is shared among {count(gradient.size, 'element')}, as by a mean. Their "
-        f"magnitudes add up to {number(size(gradient))}."
+        f"Spread thin: it is shared among {count(value.grad.size, 'element')}, as by a mean. Their "
+        f"magnitudes add up to {number(size(value.grad))}."
     )
 
 

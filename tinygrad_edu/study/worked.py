@@ -23,8 +23,10 @@ def subscript(index: Index) -> str:
 
 
 def telling_element(values: Any) -> Index:
-    """The first element that is not finite, or else the first that is not 0."""
+    """The first element that is not finite, or else the first that is not 0. () if empty."""
     values = np.asarray(values)
+    if not values.size:
+        return ()
     interest = (values != 0).astype(np.int8) + ~np.isfinite(values)
     return tuple(map(int, np.unravel_index(interest.argmax(), values.shape)))
 
