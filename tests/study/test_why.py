@@ -174,6 +174,7 @@ def cnn(bias=False):
 def lstm():
     rng, state = np.random.default_rng(0), None
     table, cell = nn.Embedding(50, 4, rng=rng), nn.LSTMCell(4, 8, rng=rng)
+    cell.bias_hh.data[8:16] += 6  # the gate that keeps the memory starts fully open
     for tokens in rng.integers(0, 20, (10, 4)):
         state = cell(table(tokens), state)
     return nn.cross_entropy(state[0], rng.integers(0, 8, 4))
@@ -207,6 +208,7 @@ def test_other_healthy_networks(loss):
         (lambda: mlp(nn.Sigmoid, depth=8), "It vanishes little by little"),
         (lambda: mlp(nn.ReLU, gain=10, depth=8), "It explodes"),
         (lambda: mlp(nn.Tanh, gain=0), "Zero or small factor"),
+        (lambda: rnn(0.1), "It vanishes over time"),
         (lambda: rnn(1.5, tg.relu), "It explodes, by about 1.5"),
     ],
 )

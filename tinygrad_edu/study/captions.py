@@ -88,8 +88,13 @@ class Captions:
         kind, longest = text.shorten(text.printable(group.title), 24), 11 if self.is_compact else 20
         if group.kind == "line":
             line = linecache.getline(group.spot.code.co_filename, group.spot.span.lineno or 0)
-            code = text.printable(re.sub(r"^\s*([\w.]+ [-+]?= |return )?", "", line).strip())
-            return text.count(len(group.ops), "op"), _cut(code, 14 if self.is_compact else 40)
+            code = text.printable(
+                re.sub(r"^\s*([\w., ]+ [-+]?= |return )?|\b(self|nn|np|tg)\.", "", line).strip()
+            )
+            layers = [relative(x.path, group.path) for x in group.members if x.kind == "module"]
+            if len(layers) > 1 and all(layers):
+                code = text.printable(", ".join(layers))
+            return text.count(len(group.ops), "op"), _cut(code, 17 if self.is_compact else 40)
         if group.kind not in ("op", "composite"):
             return kind, ""
 
@@ -107,6 +112,8 @@ class Captions:
             formula = formulas.call(self.record, group, name)
         if self.is_compact and len(formula) > 14:
             formula = re.sub(r"(?<=\w)([(\[]).{2,}([)\]])$", r"\1…\2", formula)
+            if group.kind == "composite":
+                formula = f"{text.shorten(text.printable(group.title), 14)}(…)"
         return kind, _cut(formula, 48)
 
     def _digits(self, value: Value) -> int:

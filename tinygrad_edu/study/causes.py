@@ -108,7 +108,11 @@ def stuck_layers(record: Record, flows: list[Flow]) -> Iterator[Cause]:
             hidden.add(record.receiver(flow))
         if activations.is_dying(flow.node):
             share = activations.dead(flow.node).mean()
-        elif record[flow.node] in hidden and _is_saturated(flow.node):
+        elif (
+            record[flow.node] in hidden
+            and _is_saturated(flow.node)
+            and not _is_gate(record[flow.node])
+        ):
             share = activations.saturated(flow.node).mean()
         else:
             continue
@@ -155,6 +159,22 @@ def drift(record: Record, path: list[Flow], grows: bool) -> Cause | None:
     return Cause(1, sign, f"{head}.{along} {cure}", True)
 
 
+def short_memory(value: Value) -> Cause | None:
+    """A weight that a loop uses on each pass can get all of its gradient from the last few."""
+    sizes = [size(flow.contribution) for flow in reversed(value.received)]
+    least = TINY**2 * max(sizes, default=0)
+    faded = next((n for n, x in enumerate(sizes) if not x < least), 0)
+    if faded < 3 or not any(sizes[:faded]):  # all zeros are padding, or a mask
+        return None
+    text = (
+        f"It vanishes over time: the first {faded:,} of the {len(sizes):,} uses of "
+        f"{term(value.name)} each bring under a millionth of what the largest does, so it learns "
+        "nothing from those steps. If they matter, use an LSTM whose gates start open, or a "
+        "shorter sequence."
+    )
+    return Cause(faded / len(sizes), "time", text, faded > len(sizes) * 2 / 3)
+
+
 def faint(gradient: Any) -> Any:
     """The elements that are zero, or tiny beside the largest."""
     return np.abs(np.asarray(gradient, np.float64)) <= TINY * peak(gradient)
@@ -167,6 +187,12 @@ def _place(record: Record, flow: Flow) -> Hashable:
 
 def _is_saturated(node: Any) -> bool:
     return bool(node.op.saturates and node.out.size and activations.saturated(node).mean() > 0.5)
+
+
+def _is_gate(value: Value) -> bool:
+    """An LSTM's gates are meant to be fully open or shut."""
+    users = {flow.node.op for flow in value.received}
+    return value.source.op is elementwise.sigmoid and users == {elementwise.multiply}
 
 
 def _response(flow: Flow, where: Any = True) -> Any:

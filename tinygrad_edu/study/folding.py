@@ -54,7 +54,7 @@ def fold(record: Record, groups: Sequence[Group], opened: Container[int]) -> Vie
         part_of: dict[Value, Part] = {}
         rank: dict[Part, int] = {}
         carried: dict[Value, Part] = {}  # and the inputs from outside
-        for group in _visible(whole, opened):
+        for group in _visible(record, whole, opened):
             part = made.setdefault(group.key, Part())
             rank.setdefault(part, len(rank))
             results = record.results[group.ops.start : group.ops.stop]
@@ -96,13 +96,15 @@ def fold(record: Record, groups: Sequence[Group], opened: Container[int]) -> Vie
     return View(groups, list(ordered))
 
 
-def _visible(whole: Group, opened: Container[int]) -> Iterator[Group]:
+def _visible(record: Record, whole: Group, opened: Container[int]) -> Iterator[Group]:
     for member in whole.members:
         # A group with one member adds nothing, but a composite function is shown by its name.
         is_wrapper = len(member.members) == 1 and member.kind != "composite"
-        is_wrapper &= member.kind != "module" or len(member.ops) == 1
+        if member.kind == "module":  # such as ReLU
+            first = record.results[member.ops.start]
+            is_wrapper = len(member.ops) == 1 and len(record.inputs(first)) == 1
         if member.members and (member.key in opened or member.kind == "pass" or is_wrapper):
-            yield from _visible(member, opened)
+            yield from _visible(record, member, opened)
         else:
             yield member
 
@@ -113,7 +115,7 @@ def openable(record: Record) -> set[int]:
 
 
 def fold_to_fit(record: Record, groups: Sequence[Group], excess: Callable[[View], float]) -> View:
-    """Open what there is room for: loops first, then the groups that hold most ops.
+    """Open what there is room for: the model's structure, then the groups that hold most ops.
 
     `excess` says how many times too large a view is, and is 1 if it fits.
     """
@@ -132,22 +134,30 @@ def fold_to_fit(record: Record, groups: Sequence[Group], excess: Callable[[View]
                 alike.setdefault(group.title if is_call else group.key, []).append(group)
         if not alike:
             return view
-        batch = max(alike.values(), key=lambda same: (same[0].kind == "loop", count_ops(same)))
+        batch = max(alike.values(), key=lambda same: (_is_structure(same[0]), count_ops(same)))
         keys, is_call = {group.key for group in batch}, batch[0].kind in ("module", "function")
         # With the model itself or its main loop closed, a view would show next to nothing.
         is_model = len(batch) == len(groups) and batch[0].path == groups[0].path
-        must_open = is_model and batch[0].kind != "line" and count_ops(batch) > total / 2
+        is_bulk = count_ops(batch) > total * (0.75 if batch[0].kind == "line" else 0.5)
+        must_open = is_model and is_bulk and (is_call or _is_structure(batch[0]))
         if is_call and not must_open:  # a call is clearer than the lines of code inside it
             keys |= {line.key for call in batch for line in call.members if line.kind == "line"}
         trial = fold(record, groups, opened | keys)
         if (size := excess(trial)) <= least or must_open:
             view, opened, least = trial, opened | keys, size
         else:
-            refused |= {"call"} if is_call else keys  # so that small layers do not upstage large
+            # No small layer is opened beside a larger one that is closed.
+            refused |= keys | ({"call"} if is_call or _is_structure(batch[0]) else set())
+
+
+def _is_structure(group: Group) -> bool:
+    """Whether it is a loop, or a line that calls modules: closed, these hide the model's shape."""
+    calls_modules = group.kind == "line" and any(x.kind == "module" for x in group.members)
+    return calls_modules or group.kind == "loop"
 
 
 def in_rows(view: View, count: int) -> list[View]:
-    """A long view cut into rows. What a row takes from an earlier one is drawn again, as an input."""
+    """A long view cut into rows. What a row takes from an earlier one is drawn again."""
     made = [part for part in view.parts if part.group]
     rows, length = [], -(-len(made) // count)
     for start in range(0, len(made), length):

@@ -123,7 +123,7 @@ def _join(kind: Kind, title: str, members: list[Group], path: str, sign: Hashabl
 
 def _loops(members: list[Group], path: str) -> list[Group]:
     """Turn each stretch that repeats into a loop. Short ones go first, being the inner loops."""
-    # Two layers that happen to be alike, in a short Sequential, are clearer drawn apart.
+    # A short Sequential, such as Linear, ReLU, Linear, ReLU, is clearer drawn in full.
     fewest = 3 if all(member.kind == "module" for member in members) else 2
     for _ in range(MOST_ROUNDS):
         period, stretches = _repeats([member.signature for member in members], fewest)
@@ -140,7 +140,9 @@ def _loops(members: list[Group], path: str) -> list[Group]:
 
 
 def _repeats(signatures: list[Hashable], fewest: int) -> tuple[int, list[tuple[int, int]]]:
-    """The shortest period that anything repeats with `fewest` times, and each such stretch.
+    """The shortest period with which anything repeats, and the start and stop of each stretch.
+
+    A period over 1 must come round `fewest` times.
 
     >>> _repeats(list("xabababyabab"), 2)
     (2, [(1, 7), (8, 12)])
@@ -156,7 +158,7 @@ def _repeats(signatures: list[Hashable], fewest: int) -> tuple[int, list[tuple[i
         stretches, done = [], 0
         for start, stop in np.flatnonzero(np.diff(matches)).reshape(-1, 2).tolist():
             start = max(start, done)
-            if (passes := (stop - start) // period + 1) >= fewest:
+            if (passes := (stop - start) // period + 1) >= (fewest if period > 1 else 2):
                 stretches.append((start, done := start + passes * period))
         if stretches:
             return period, stretches
@@ -164,11 +166,11 @@ def _repeats(signatures: list[Hashable], fewest: int) -> tuple[int, list[tuple[i
 
 
 def _lines(members: list[Group], path: str) -> list[Group]:
-    """Group the ops that one line of code made."""
+    """Group the ops and the module calls that one line of code made."""
 
     def line(member: Group) -> Hashable:
-        is_simple = member.kind in ("op", "composite")
-        return (id(member.spot.code), member.spot.span.lineno) if is_simple else member
+        is_on_a_line = member.kind in ("op", "composite", "module")
+        return (member.spot.code.co_filename, member.spot.span.lineno) if is_on_a_line else member
 
     runs = [(sign, list(run)) for sign, run in itertools.groupby(members, line)]
     if len(runs) == 1:

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.buffer import values_of
 from ..core.engine import Node, topological_order
 from ..core.tensor import Tensor
-from ..ops import TABLE
+from ..ops import is_built_in
 from ..ops.structure import gather, scatter_add
 from .relations import Relation, relate, same, varies
 from .text import term
@@ -53,7 +53,7 @@ class Names(dict[int, str]):
                     self.objects.setdefault(id(x), x)
                     if id(x) not in nodes and node.op:
                         self.constants.setdefault(id(x), operand)
-                        if node.op in (gather, scatter_add) or node.op not in TABLE.values():
+                        if node.op in (gather, scatter_add) or not is_built_in(node.op):
                             typed.add(id(x))
             if node.op is not None or node is root:
                 self.objects[id(node)] = node

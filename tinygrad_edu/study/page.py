@@ -26,7 +26,9 @@ from .worked import digits_for, digits_for_sum, subscript, telling_element, work
 
 Json = dict[str, Any]
 MOST_STEPS = 5_000
-ROOM = 1130, 280  # for a view, so that it is enlarged a little in a window of 1280 by 720
+# For a view, so that it is enlarged a little in a window of 1280 by 720. An inner one has the
+# buttons that lead out of it above it.
+ROOM, INNER_ROOM = (1130, 280), (1130, 230)
 MAP_ROWS, MAP_COLUMNS = 10, 40  # the corner of an array that its heat map shows
 SHADES = "abcdefghijklmnopqrs"  # from the most negative to the most positive
 
@@ -116,7 +118,10 @@ class _Writer:
         """The whole graph, then the inside of each group that is closed in an earlier view."""
         queue, views = [self.record.groups[:1]], []
         for groups in queue:
-            panel, inside = fit(self.record, groups, ROOM, is_live=True), {}
+            panel, inside = (
+                fit(self.record, groups, INNER_ROOM if views else ROOM, is_live=True),
+                {},
+            )
             for n, part in enumerate(panel.view.parts):
                 if part.is_closed:
                     inside[n] = len(queue)

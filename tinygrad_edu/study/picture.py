@@ -90,8 +90,8 @@ def _panels(record: Record, inside: str | None, fold: bool) -> list[Panel]:
 
 def _wrapped(record: Record, panel: Panel) -> list[Panel]:
     """The panel in as few rows as fit across the screen, or as it is if that takes too many."""
-    for count in range(1, MOST_ROWS + 1) if len(panel.view.parts) <= MOST_LAID_OUT else ():
-        first, *rest = folding.in_rows(panel.view, count)
+    for many in range(1, MOST_ROWS + 1) if len(panel.view.parts) <= MOST_LAID_OUT else ():
+        first, *rest = folding.in_rows(panel.view, many)
         rows = [panel._replace(view=first), *(Panel(x, panel.captions, "Continued:") for x in rest)]
         if compose(record, rows).width <= SCREEN[0]:
             return rows

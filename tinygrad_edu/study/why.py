@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core.graph import Flow
 from ..core.hints import describe
 from ..core.tensor import Tensor
-from ..core.graph import Flow
-from .causes import LOST, TINY, Cause, drift, faint, holes, losses, stuck_layers
+from .causes import LOST, TINY, Cause, drift, faint, holes, losses, short_memory, stuck_layers
 from .paths import COUNTLESS, Path, flows_to, gains, largest_trails, main_path, peak, size
 from .record import Record, Value, earlier_passes
 from .text import FEW, count, number, numbers, printable, table, term, wrap
@@ -74,7 +74,7 @@ def why(record: Record, tensor: Tensor | str) -> Why:
     if value.kind == "leaf" and not value.source.requires_grad:
         reasons.append("It was frozen after the forward pass, so backward() gives it no .grad.")
     notes = [cause.text for cause in causes if not cause.is_fault]
-    notes += filter(None, [None if reasons else _spread_thin(record, value), _short_memory(value)])
+    notes += filter(None, [None if reasons else _spread_thin(record, value)])
     summary = f"The gradient of {term(value.name)} is {verdict}{numbers(value.grad)}."
     if warning := earlier_passes(value):
         notes.insert(0, warning)
@@ -104,7 +104,7 @@ def why_overall(record: Record) -> Why:
         faults = {leaf: causes for leaf, causes in faults.items() if leaf.data.size > 1}
     troubled = [leaf for leaf, causes in faults.items() if causes]
     if not troubled:
-        notes += [note for leaf in record.leaves if (note := _short_memory(leaf))][:1]
+        notes += [x.text for x in map(short_memory, record.leaves) if x][:1]
         return Why("Nothing is wrong with the gradient of any leaf.", notes=notes)
     causes = _ranked(cause for causes in faults.values() for cause in causes)
     summary = f"Something is wrong with the gradient of {_listed(troubled)}."
@@ -152,6 +152,7 @@ def _judge(record: Record, value: Value) -> tuple[str, list[Cause]]:
     stuck = {x.place: x for x in stuck_layers(record, flows_to(record, value))}
     causes = [x for x in causes if x.is_fault or x.place not in stuck]
     causes += [x for x in stuck.values() if x.place not in blamed]
+    causes += filter(None, [short_memory(value)])
     return verdict if blamed else "", _ranked(causes)
 
 
@@ -177,20 +178,6 @@ def _ranked(causes: Iterable[Cause]) -> list[Cause]:
     ]
     merged.sort(key=lambda cause: (not cause.is_fault, -cause.share))
     return [cause for cause in merged if cause.share >= MINOR * merged[0].share][:MOST_REASONS]
-
-
-def _short_memory(value: Value) -> str | None:
-    """A weight that a loop uses on each pass can have a sound gradient from the last few alone."""
-    sizes = [size(flow.contribution) for flow in value.received]  # the last use comes first
-    least = TINY**2 * max(sizes, default=0)
-    faded = next((n for n, x in enumerate(reversed(sizes)) if not x < least), 0)
-    if faded < 3:
-        return None
-    return (
-        f"The first {faded:,} of the {len(sizes):,} uses of {term(value.name)} each bring under a "
-        "millionth of what the largest does, so it learns nothing from those steps. plot() shows "
-        "the gradient by time step."
-    )
 
 
 def _spread_thin(record: Record, value: Value) -> str | None:

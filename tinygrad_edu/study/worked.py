@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ops import TABLE, elementwise, products, reductions, structure
+from ..ops import elementwise, is_built_in, products, reductions, structure
 from ..symbolic import Expr, constant, variable
 from ..symbolic.printing import ATOM
 from .formulas import ForReading
@@ -43,8 +43,8 @@ def work_out(formula: Expr, index: Index) -> list[str]:
 @np.errstate(all="ignore")
 def digits_for(result: Value) -> int:
     """How many digits an op's small arrays need, so that `1 - p` is not 6e-6 where `p` reads 1."""
-    node = result.source
-    if not _is_built_in(node.op) or any(np.size(x) > FEW for x in (node.out, *node.operands)):
+    node = result.source  # a user's op is not run again, since it may draw random numbers
+    if not is_built_in(node.op) or any(np.size(x) > FEW for x in (node.out, *node.operands)):
         return DIGITS[0]
 
     def holds(digits: int) -> bool:
@@ -67,18 +67,13 @@ def digits_for_sum(terms: list[Any], total: Any) -> int:
     return next((n for n in DIGITS if _agree(rounded(terms, n).sum(), total)), DIGITS[0])
 
 
-def _is_built_in(op: Any) -> bool:
-    """A user's forward function may draw random numbers, so it is never run again."""
-    return TABLE.get(op.name) is op
-
-
 def _agree(redone: Any, true: Any) -> bool:
     return bool(np.allclose(redone, true, rtol=5e-3, atol=0, equal_nan=True))
 
 
 def _redo(scalar: Expr, digits: int) -> Any:
     """What a reader would get from the printed numbers."""
-    if scalar.op is None or not _is_built_in(scalar.op):
+    if scalar.op is None or not is_built_in(scalar.op):
         return rounded(scalar.value, digits)
     return scalar.op.forward(*(_redo(x, digits) for x in scalar.inputs), **scalar.params)
 
@@ -105,7 +100,7 @@ def _element(expr: Expr, index: Index, most: int) -> Expr:
         return inputs[0] if op is structure.astype else Expr(value, op, inputs, expr.params)
     if op is products.matmul:
         return _sum([(x, _sources(expr, n, index)) for n, x in enumerate(expr.inputs)], most)
-    if op and op.linear and _is_built_in(op):  # if it only adds or moves elements
+    if op and op.linear and is_built_in(op):  # if it only adds or moves elements
         for n, x in enumerate(expr.inputs):
             if _is_float(x) and len(places := _sources(expr, n, index)):
                 total = _sum([(x, places)], most)
