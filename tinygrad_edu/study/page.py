@@ -116,7 +116,8 @@ class _Writer:
 
     def views(self) -> list[Json]:
         """The whole graph, then the inside of each group that is closed in an earlier view."""
-        queue, views = [self.record.groups[:1]], []
+        queue = [self.record.groups[:1]]
+        views: list[Json] = []
         for groups in queue:
             panel, inside = (
                 fit(self.record, groups, INNER_ROOM if views else ROOM, is_live=True),
