@@ -90,9 +90,10 @@ def _reduced(x: Value) -> tuple[Value, Value]:
 def exp(x: Value) -> Value:
     """exp(r) * 2**k, scaled in two steps so that it can end up subnormal or inf."""
     limit = 750 if x.is_double else 105  # beyond this, exp is 0 or inf
-    k, rest = _reduced(where(x < -limit, -limit, where(x > limit, limit, x)))
+    vanishes = x < -limit  # as under an attention mask; an underflow would be slow to compute
+    k, rest = _reduced(where(vanishes, 0, where(x > limit, limit, x)))
     half = floor(k * 0.5)
-    return (1 + rest) * power_of_two(half) * power_of_two(k - half)
+    return where(vanishes, 0, (1 + rest) * power_of_two(half) * power_of_two(k - half))
 
 
 def _small_expm1(x: Value) -> Value:
