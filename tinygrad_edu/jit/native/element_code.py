@@ -17,7 +17,7 @@ from .vector_math import C_LIBRARY, FUNCTIONS
 EXACT = 2**53  # up to here a Python int fits an int64 and a float64 alike
 C_LIMIT = 1000  # elements; on more, NumPy's own vectors beat a call to the C library for each
 
-# The code for each ufunc that is not a call by its own name.
+# The code for each ufunc that is not a call by its own name. ONE and INF take the operands' type.
 COMPARISONS = {
     **{"equal": "{} == {}", "less": "{} < {}", "less_equal": "{} <= {}"},
     **{"not_equal": "{} != {}", "greater": "{} > {}", "greater_equal": "{} >= {}"},
@@ -47,6 +47,7 @@ def dtype_of(expr: Expr) -> DType:
 
 
 def kind_of(value: Any) -> Any:
+    """All that the compiled code assumes about a value."""
     return type(value), getattr(value, "shape", None), getattr(value, "dtype", None)
 
 
@@ -111,8 +112,8 @@ def _ufunc(function: np.ufunc, expr: Expr) -> Recipe | None:
     if name == "power" and dtype.kind == "f" and (code := _constant_power(expr)):
         return Recipe(code, [dtype])
     code = (COMPARISONS | {"b": BOOLEANS, "i": INTEGERS, "f": FLOATS}[dtype.kind]).get(name)
-    callable_ = name in FUNCTIONS or (name in C_LIBRARY and np.size(expr.value) <= C_LIMIT)
-    if not code and dtype.kind == "f" and callable_:
+    has_function = name in FUNCTIONS or (name in C_LIBRARY and np.size(expr.value) <= C_LIMIT)
+    if not code and dtype.kind == "f" and has_function:
         code = f"{name}({', '.join(['{}'] * function.nin)})"
     if not code:
         return None
@@ -134,7 +135,7 @@ def _constant_power(expr: Expr) -> str | None:
 def math_calls(code: str) -> tuple[int, int]:
     """How many slow functions some code calls: of those in vector_math.py, and of C's."""
     names = re.findall(r"(\w+)\(", code)
-    slow = ("exp", "expm1", "log", "log1p", "tanh", "erf")
+    slow = ("exp", "expm1", "log", "log1p", "tanh", "erf", "logaddexp")
     return sum(name in slow for name in names), sum(name in C_LIBRARY for name in names)
 
 

@@ -75,7 +75,7 @@ def fuse(statements: Iterable[Statement]) -> list[Node]:
             loop = _loop_for(body, wanted, axis, needs)
             loop.axes[statement] = axis
             body = loop.body
-        # Ahead of the loops that it does not need, so that its readers can still join those.
+        # Put it ahead of any last loops that it does not need, so that its readers can join those.
         at = len(body)
         while at and isinstance(body[at - 1], Loop) and not _is_needed(body[at - 1], needs):
             at -= 1

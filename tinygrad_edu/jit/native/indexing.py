@@ -1,4 +1,4 @@
-"""Indexing by arrays. Each index is checked and then clamped, so a bad one reads nothing amiss."""
+"""Indexing by arrays. Each index is checked and then clamped, so a bad one stays in bounds."""
 
 from collections.abc import Sequence
 

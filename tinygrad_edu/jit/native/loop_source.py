@@ -201,11 +201,14 @@ def _width(loop: Loop) -> int:
     views = [(view, axis) for statement, axis in loop.axes.items() for view in statement.views]
     lanes = _lanes(view.buffer.dtype for view, axis in views if view.strides[axis])
     inline, library = math_calls("".join(statement.formula.code for statement in loop.axes))
-    if library or any(view.shift and view.shift.strides[axis] for view, axis in views):
-        return 1 if library else lanes  # these go lane by lane, so more would only be more code
-    if any(view.strides[axis] not in (0, 1) for view, axis in views) or inline > 4:
+    if library:
+        return 1
+    # Scattered elements are loaded one by one, so more lanes would only be more code.
+    scattered = any(view.shift or view.strides[axis] not in (0, 1) for view, axis in views)
+    if scattered or inline > 4:
         return lanes
-    return lanes * (4 if inline else 2)  # a long chain leaves time for others beside it
+    # Each instruction waits for the one before, so give the processor several independent vectors.
+    return lanes * (4 if inline else 2)
 
 
 def _tile(lengths: dict[int, int], tiled: list[int], along: int, lanes: int) -> dict[int, int]:

@@ -118,7 +118,7 @@ class Driver:
         elif type(source.value) is np.ndarray:
             code = f"asarray({name}, {dtype}, {order!r})"
         else:
-            return f"asarray({name}, {dtype})"  # the number itself may be wanted again
+            return f"asarray({name}, {dtype})"  # a later call to NumPy may need the number itself
         if buffer not in self.ready:
             self.ready.add(buffer)
             self.lines.append(f"{name} = {code}")
