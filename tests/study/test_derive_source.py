@@ -269,3 +269,12 @@ def test_an_op_that_is_not_stated_to_be_tame_is_masked(op):
 
 def test_a_trace_drops_what_is_off_its_diagonal():
     assert_right(lambda x: np.trace(x.sqrt()), [SAFE], [np.eye(2)])
+
+
+def test_rounding_that_crosses_a_kink_is_no_disagreement():
+    def forward(x):  # on symbols, as in the source, this rounds another way
+        return x * (1 + 1e-15) if type(x) is np.ndarray else x * 1.0
+
+    same = tg.Op("same", forward, [lambda grad, out, x: grad])
+    x = Tensor([1.0, 2.0], True)
+    assert "Not simplified" not in str(derive((same(x) - 1).relu().sum(), x))

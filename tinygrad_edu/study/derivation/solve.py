@@ -196,10 +196,16 @@ class Expected:
             if not (agrees(link.value, value) and agrees(formula.value, value)):
                 return None
         solution.forward.spell_calls()
+
+        def works(code: Source) -> bool:
+            results = code.function(**code.arguments)
+            return all(map(agrees, results if several else [results], solution.forward.wanted))
+
+        # The source repeats the forward pass, and rounding may put an element across a kink.
         code = source(solution, several)
-        results = code.function(**code.arguments)
-        checks = map(agrees, results if several else [results], solution.forward.wanted)
-        return (solution, code) if all(checks) else None
+        if works(code) or works(source(solution, several, recorded_masks=True)):
+            return solution, code
+        return None
 
 
 def _largest(values: Array) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...ops import TABLE, structure
 from ...ops.elementwise import where
+from ...ops.predicates import PREDICATES
 from ...symbolic import Expr, constant, expand, ordered
 from ...symbolic.printing import ATOM, REDUCTIONS
 from ..text import COLUMNS
@@ -26,8 +27,11 @@ class Source(NamedTuple):
     arguments: dict[str, Any]
 
 
-def source(solution: Solution, several: bool) -> Source:
-    """The function returns a tuple of gradients if `several` were asked for."""
+def source(solution: Solution, several: bool, recorded_masks: bool = False) -> Source:
+    """The function returns a tuple of gradients if `several` were asked for.
+
+    With `recorded_masks` it is only for checking: its comparisons keep their recorded results.
+    """
     forward = solution.forward
     hints = {x: forward.names[x] for x in solution.named}
     for step in solution.steps:
@@ -35,7 +39,7 @@ def source(solution: Solution, several: bool) -> Source:
     results = [_cast(step.name.inputs[0], dtype_of(step.value)) for step in solution.results]
     parts, masking = ordered(results), Masking(forward.build, forward.values)
     hints |= helpers(parts, hints)
-    plain: dict[Expr, Expr] = {}
+    plain = {x: constant(x.value) for x in parts if recorded_masks and x.op in PREDICATES.values()}
     results = [_in_numpy(x, plain)[x] for x in results]
     hints = {plain[x]: hint for x, hint in reversed(hints.items()) if x in plain}
     order = ordered(results)
