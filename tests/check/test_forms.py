@@ -41,6 +41,7 @@ def test_a_layer_that_returns_its_cache():
 def test_a_layer_with_settings_that_it_writes_to():
     def forward(x, w, settings):
         settings["runs"] += 1
+        settings["running_mean"] = x.mean()
         return settings["gain"] * x @ w, (x, w, settings["gain"])
 
     def backward(dout, cache):
@@ -52,7 +53,8 @@ def test_a_layer_with_settings_that_it_writes_to():
         "x": "right",
         "w": "right",
     }
-    assert settings["runs"] == 0
+    assert settings == {"runs": 0, "gain": 2}
+    assert "; settings was not checked" in check_backward(forward, backward, X, W, settings).summary
 
 
 def test_a_layer_with_two_outputs_and_a_cache():
@@ -85,6 +87,17 @@ def test_a_layer_with_nested_parameters():
     assert report.verdicts == {"x": "right", "p['w']": "right", "p['b']": "wrong"}
 
 
+def test_a_parameter_that_gets_no_gradient_is_named():
+    report = check_backward(
+        lambda p: p["w"] * p["k"], lambda up, p: {"w": 2 * up}, {"w": B, "k": 2.0}
+    )
+    assert "; p['k'] was not checked" in report.summary
+
+
+def test_a_nan_at_an_element_that_cannot_move():
+    assert report_on(lambda x: exp(x).sum(), [exp(1), np.nan], [1, -np.inf]).verdict == "wrong"
+
+
 def test_the_first_line_names_the_inputs_that_were_not_checked():
     report = check_backward(
         lambda x, w, b: x @ w + b, lambda up, *_: (None, None, up.sum(0)), X, W, B
@@ -97,6 +110,8 @@ def test_a_function_that_returns_its_value_and_gradient():
     assert "sign is flipped" in str(report_on(lambda w: (waves(w), -cos(w)), True, B))
     with pytest.raises(TypeError, match=r"must return \(value, gradient\)"):
         check_formula(waves, True, B)
+    with pytest.raises(TypeError, match="pass True as the formula"):
+        check_formula(lambda w: (waves(w), cos(w)), cos, B)
 
 
 def test_any_nested_container():
@@ -161,7 +176,7 @@ def test_a_wrong_block_of_a_jacobian():
 
 def test_the_shapes_of_jacobians():
     assert check_formula(sin, lambda x: sparse.diags(cos(x)), B)
-    assert check_formula(lambda x: sin(x[:1]), [[cos(B[0]), 0, 0, 0]] * np.ones((1, 1)), B)
+    assert check_formula(lambda x: sin(x[:1]), [[cos(B[0]), 0, 0, 0]], B)
     assert "transposed" in str(report_on(lambda b: W @ b, W.T, B))
     assert "diagonal of the Jacobian" in str(report_on(sin, cos, B))
 

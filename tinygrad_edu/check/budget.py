@@ -1,5 +1,6 @@
 """Count the calls of the user's function: to stop at `max_calls`, and to show progress."""
 
+import numbers
 import sys
 import time
 from collections.abc import Callable
@@ -19,8 +20,8 @@ class Budget:
     """The calls that one check has made. Leaving its `with` block lifts the limit, for plots."""
 
     def __init__(self, limit: int | None) -> None:
-        if limit is not None and not limit >= 1:
-            raise ValueError(f"max_calls must be at least 1, not {limit!r}")
+        if limit is not None and not (isinstance(limit, numbers.Real) and limit >= 1):
+            raise ValueError(f"max_calls must be a number from 1 up, not {limit!r}")
         self.limit, self.calls = limit, 0
         self._started = time.monotonic()
         self._next = PATIENCE if sys.stderr and sys.stderr.isatty() else float("inf")

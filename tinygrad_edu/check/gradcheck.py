@@ -124,11 +124,14 @@ def _check(
     """Check a function and its derivatives in turn. `explain` finds the op that is at fault."""
     levels = [function]
     first = report = options.judge(function.problem())
+    notes = list(first.diagnosis)  # of a pass: what it left out
     while report and len(levels) < order:
         levels.append(levels[-1].derivative())
         report = options.judge(levels[-1].problem())
+        notes += [f"At order {len(levels)}: {n}" for n in report.diagnosis if n not in notes]
     if report:
-        return replace(first, summary=f"{first.summary}, to order {order}") if order > 1 else first
+        summary = f"{first.summary}, to order {order}" if order > 1 else first.summary
+        return replace(first, summary=summary, diagnosis=tuple(notes))
     if len(levels) > 1:
         report = replace(report, summary=f"at order {len(levels)}, {report.summary}")
     if explain and report.verdict == "wrong" and SYMMETRIC not in report.diagnosis:

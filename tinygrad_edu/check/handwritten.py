@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..nested import array_children
+from ..nested import array_children, map_leaves
 from .arguments import argument_names, fresh, named_leaves, numbers, numeric
 from .options import Options
 from .problem import Problem
@@ -51,11 +51,12 @@ def check_formula(
 
     def evaluate(point: list[Floats]) -> tuple[Any, Any]:
         result = call(counted, point)
-        if formula is not True:
-            return result, formula
-        if not isinstance(result, tuple | list) or len(result) != 2:
+        pair = isinstance(result, tuple | list) and len(result) == 2
+        if formula is True and not pair:
             raise TypeError("with formula=True, the function must return (value, gradient)")
-        return result[0], result[1]
+        if formula is not True and pair and np.isscalar(result[0]) and np.iterable(result[1]):
+            raise TypeError("if the function returns (value, gradient), pass True as the formula")
+        return (result[0], result[1]) if formula is True else (result, formula)
 
     def gradients(_: Floats, point: list[Floats]) -> list[Any]:
         value, gradient = evaluate([x.copy() for x in point])  # the formula may use what f caches
@@ -63,11 +64,13 @@ def check_formula(
         if np.size(value) != 1:
             return parts
         # A result of shape (1,) may have its gradient given as a Jacobian of one row.
+        claims = [
+            numbers(part, f"the gradient for {name}")
+            for part, name in zip(parts, leaves, strict=True)
+        ]
         return [
-            numbers(part, "the gradient").reshape(x.shape)
-            if getattr(part, "shape", None) == np.shape(value) + x.shape
-            else part
-            for part, x in zip(parts, point, strict=True)
+            claim.reshape(x.shape) if claim.shape == np.shape(value) + x.shape else claim
+            for claim, x in zip(claims, point, strict=True)
         ]
 
     problem = Problem(
@@ -131,8 +134,11 @@ def _check_layer(layer: "_Layer", inputs: Sequence[Any], options: Options) -> Re
     problem = Problem(lambda point: layer.output(arguments(point)), gradients, point, checked)
     problem.others = numeric(leaves)
     report = options.judge(problem)
-    # Every input without a gradient is named, but not each setting inside a dict of them.
-    skipped = [n for n in leaves if n not in checked and (n in layer.names or np.ndim(leaves[n]))]
+    skipped = []
+    for name, value in zip(layer.names, values, strict=True):
+        own = named_leaves([name], [value])[0]
+        left = [leaf for leaf in own if leaf not in checked]
+        skipped += left if len(left) < len(own) else [name]  # a dict of settings is named once
     if not skipped:
         return report
     were = "was" if len(skipped) == 1 else "were"
@@ -153,6 +159,7 @@ class _Layer:
 
     def gradients(self, upstream: Floats | None, arguments: list[Any]) -> list[Any]:
         """The gradient of each leaf of the arguments, or None. By default, upstream is ones."""
+        given = map_leaves(fresh, arguments, array_children)  # forward may add to a dict
         # Forward runs first, as a layer's backward may use what its forward has cached.
         outputs, cache = self._run([fresh(x) for x in arguments])
         ends = np.cumsum([out.size for out in outputs])
@@ -173,8 +180,8 @@ class _Layer:
                 f"inputs, but returned {len(gradients)}"
             )
         gradients += [None] * (len(arguments) - len(gradients))
-        triples = zip(arguments, gradients, self.names, strict=True)
-        return [part for triple in triples for part in _aligned(*triple)]
+        triples = zip(given, gradients, self.names, strict=True)
+        return [part for triple in triples for part in _aligned(*triple, gaps=True)]
 
     def _run(self, arguments: list[Any]) -> tuple[list[Floats], list[Any]]:
         """The outputs of forward; and its cache in a list, which is empty if there is none."""
@@ -198,14 +205,16 @@ def _holds_floats(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "f"
 
 
-def _aligned(tree: Any, gradient: Any, name: str) -> list[Any]:
-    """The part of `gradient` for each leaf of `tree`. A list may stand for a tuple, and so on."""
+def _aligned(tree: Any, gradient: Any, name: str, gaps: bool = False) -> list[Any]:
+    """The part of `gradient` for each leaf of `tree`. With `gaps`, a dict may lack some keys."""
     items = array_children(tree)
     if items is None:
         return [gradient]
     if gradient is None:
         parts = [None] * len(items)
     elif isinstance(tree, dict):
+        if gaps and isinstance(gradient, Mapping):
+            gradient = dict.fromkeys(tree) | dict(gradient)
         if not isinstance(gradient, Mapping) or set(gradient) != set(tree):
             got = list(gradient) if isinstance(gradient, Mapping) else type(gradient).__name__
             raise ValueError(
@@ -219,4 +228,6 @@ def _aligned(tree: Any, gradient: Any, name: str) -> list[Any]:
                 f"the gradient for {name} must be a sequence of {len(items)}, as it is"
             )
     pairs = zip(items.items(), parts, strict=True)
-    return [leaf for (key, x), part in pairs for leaf in _aligned(x, part, f"{name}[{key!r}]")]
+    return [
+        leaf for (key, x), part in pairs for leaf in _aligned(x, part, f"{name}[{key!r}]", gaps)
+    ]

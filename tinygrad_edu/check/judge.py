@@ -202,17 +202,20 @@ class _Trial:
 
     def _not_finite(self, which: int) -> Report:
         problem, claim = self.problem, self.claims[which]
-        bad = np.flatnonzero(np.isnan(claim) if np.isnan(claim).any() else np.isinf(claim))
-        finding = self.search.examine(problem.starts[which] + bad[0] % problem.point[which].size)
-        infinite = np.isinf(claim.flat[bad[0]])
+        infinite = not np.isnan(claim).any()
+        bad = np.flatnonzero(np.isinf(claim) if infinite else np.isnan(claim))
+        summary = f"the {self.noun} for {problem.names[which]} is not finite"
+        count = f"{'infinite' if infinite else 'NaN'} in {bad.size} of {claim.size} elements"
+        notes = (f"It is {count}: look for 0/0, 0*inf or an overflow.",)
+        elements = problem.starts[which] + bad % problem.point[which].size
+        elements = elements[np.isin(elements, problem.free)]
+        if not elements.size:  # no slope can be measured there, and it may be infinite
+            return Report("inconclusive" if infinite else "wrong", summary, notes)
+        finding = self.search.examine(elements[0])
         if infinite and not finding.slope.doubt < 1e-2 * abs(finding.slope.value) + 1:
             unknown = Slope(np.nan, np.nan, np.inf, np.inf)  # the slope may well be infinite
             return report_on("inconclusive", TOO_ROUGH, replace(finding, slope=unknown))
-        count = f"{'infinite' if infinite else 'NaN'} in {bad.size} of {claim.size} elements"
-        summary = f"the {self.noun} for {problem.names[which]} is not finite"
-        return report_on(
-            "wrong", summary, finding, (f"It is {count}: look for 0/0, 0*inf or an overflow.",)
-        )
+        return report_on("wrong", summary, finding, notes)
 
     def _wrong_shape(self, which: int, thorough: bool) -> Report:
         claim, name = self.claims[which], self.problem.names[which]

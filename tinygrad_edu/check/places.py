@@ -12,7 +12,7 @@ def place(evidence: Evidence, wrong: Mask, fits: Mask) -> str:
     """The end of a sentence on a mistake that `fits` the `wrong` elements, and perhaps others."""
     if (~fits).sum() == 1 and wrong.sum() > 1:
         return f", except at {_one_by_one(evidence, ~fits)}"
-    if not evidence.complete and wrong.sum() == 1:
+    if wrong.sum() == 1:
         return f" in {_one_by_one(evidence, wrong)}"
     if not evidence.complete:
         first, *_, last = (_index(evidence, i) for i in np.flatnonzero(wrong)[[0, -1]])
