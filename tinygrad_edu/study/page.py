@@ -119,10 +119,8 @@ class _Writer:
         queue = [self.record.groups[:1]]
         views: list[Json] = []
         for groups in queue:
-            panel, inside = (
-                fit(self.record, groups, INNER_ROOM if views else ROOM, is_live=True),
-                {},
-            )
+            panel = fit(self.record, groups, INNER_ROOM if views else ROOM, is_live=True)
+            inside = {}
             for n, part in enumerate(panel.view.parts):
                 if part.is_closed:
                     inside[n] = len(queue)
