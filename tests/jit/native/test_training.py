@@ -10,7 +10,7 @@ import pytest
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn, optim
-from tinygrad_edu.jit import jit, native
+from tinygrad_edu.jit import jit
 from tinygrad_edu.jit.native import kernel
 from tinygrad_edu.jit.tracer import PYTHON_OPS
 from tinygrad_edu.ops.predicates import all_finite
@@ -142,9 +142,10 @@ def test_a_loop_reads_constants_and_inputs_as_they_are_now():
     assert step.plain_calls == 0
 
 
-def test_a_huge_program_is_left_to_numpy(compiled, monkeypatch):
-    monkeypatch.setattr(native, "MAX_OPS", 2)
-    monkeypatch.setattr(kernel, "native_kernel", None)
+@pytest.mark.parametrize("limit", ["MAX_OPS", "MAX_CHARACTERS"])
+def test_a_huge_program_is_left_to_numpy(compiled, monkeypatch, limit):
+    monkeypatch.setattr(kernel, limit, 2)
+    monkeypatch.setattr(kernel, "translate", None)
     huge = compiled(lambda x: [np.tanh(x) * 2 + 1], np.float64(1))
     assert huge.run(np.float64(2)) == (np.tanh(2) * 2 + 1,)
     assert huge.source.startswith("# Too long")

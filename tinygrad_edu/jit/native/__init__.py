@@ -9,21 +9,20 @@ import warnings
 from .. import emit
 from ..program import Kernel, Program
 
-MAX_OPS = 8000  # beyond this, compiling would take longer than anyone wants to wait
-
 
 def compile_program(program: Program) -> Kernel:
     """The program as machine code or, if that cannot be built or loaded, as NumPy."""
-    if len(program.steps()) > MAX_OPS:
-        kernel = emit.compile_program(program)
-        return kernel._replace(source=f"# Too long to compile, so NumPy runs it.\n{kernel.source}")
     try:
         from .kernel import native_kernel  # even importing llvmlite can fail
 
-        return native_kernel(program)
+        kernel = native_kernel(program)
     except Exception as error:
         _warn_once(program.name, f"{type(error).__name__}: {error}")
         return emit.compile_program(program)
+    if kernel is None:
+        kernel = emit.compile_program(program)
+        return kernel._replace(source=f"# Too long to compile, so NumPy runs it.\n{kernel.source}")
+    return kernel
 
 
 @functools.cache  # a function is traced again for each new shape

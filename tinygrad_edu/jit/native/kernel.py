@@ -14,10 +14,18 @@ from .loader import load, object_file
 from .python_source import Driver
 from .to_llvm import translate
 
+# Past either of these, compiling would take more than 10 to 20 seconds.
+MAX_OPS, MAX_CHARACTERS = 5000, 700_000
 
-def native_kernel(program: Program) -> Kernel:
+
+def native_kernel(program: Program) -> Kernel | None:
+    """The program as machine code, or None if it is too long."""
+    if len(program.steps()) > MAX_OPS:
+        return None
     driver = Driver(in_simple_ops(program))
     loops = "".join(f"{function.source}\n\n\n" for function in driver.functions)
+    if len(loops) > MAX_CHARACTERS:
+        return None
     functions = _compiled(loops, *(function.name for function in driver.functions))
     run = driver.definition()(functions)
     if repeat.can_loop(program, driver):
