@@ -38,7 +38,7 @@ def pytorch(case, f=None):
         @staticmethod
         def forward(ctx, x):
             ctx.x = x.detach().numpy().copy()
-            return torch.tensor((f or case.total)(ctx.x))
+            return torch.tensor(np.asarray((f or case.total)(ctx.x)))
 
         @staticmethod
         def backward(ctx, upstream):
@@ -100,7 +100,13 @@ def table():
 
 
 def with_pytorch(f, derivative, x):
-    return verdict_of(lambda case: pytorch(case, f), Case("", "", f, derivative, x))
+    from torch.autograd.gradcheck import GradcheckError
+
+    try:
+        pytorch(Case("", "", f, derivative, x), f)
+    except GradcheckError:
+        return "wrong"
+    return "right"
 
 
 def with_scipy(f, derivative, x):
