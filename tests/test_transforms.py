@@ -150,3 +150,127 @@ def test_second_derivatives_and_tangents_of_nested_arguments():
 def test_a_plain_list_of_numbers_is_one_array():
     assert tg.grad(lambda x: x.sum())([[1, 2], [3, 4]]).shape == (2, 2)
     assert type(tg.grad(lambda p: (p[0] * p[1]).sum())([np.ones(2), np.ones(2)])) is list
+
+
+def test_the_derivative_of_a_pullback_is_an_array():
+    pullback = tg.vjp(tg.sin, X)[1]
+    value, transposed = tg.vjp(pullback, np.ones(3))
+    assert type(value) is type(transposed(X)) is np.ndarray
+    assert_allclose(transposed(X), X * np.cos(X))
+
+
+def test_jacobian_and_hessian_call_the_function_once():
+    calls = []
+
+    def f(p):
+        calls.append(p)
+        return nested_loss(p)
+
+    tg.hessian(f)(PARAMS)
+    tg.jacobian(lambda p: f(p) * np.arange(20))(PARAMS)
+    assert len(calls) == 2
+
+
+@pytest.fixture
+def visited(monkeypatch):
+    """How many nodes each backward pass of a transform goes through."""
+    counts, gradients = [], tg.transforms.gradients
+
+    def counted(order, *rest):
+        counts.append(len(order))
+        return gradients(order, *rest)
+
+    monkeypatch.setattr(tg.transforms, "gradients", counted)
+    return counts
+
+
+TIMES = np.linspace(0, 2, 24).reshape(4, 6)
+
+
+def decay(p):
+    return p["size"] * np.exp(-p["rates"][0] * TIMES) + p["rates"][1]
+
+
+def test_a_tall_jacobian_takes_a_pass_for_each_input(visited):
+    p = {"size": np.float32(2), "rates": [0.5, 1.0], "unused": np.ones((2, 1))}
+    got = tg.jacobian(decay)(p)
+    assert len(visited) == 1 + 3
+    assert_allclose(got["size"], np.exp(-0.5 * TIMES).astype(np.float32), 1e-6, strict=True)
+    assert_allclose(got["rates"], np.stack([-2 * TIMES * np.exp(-0.5 * TIMES), 1 + 0 * TIMES], -1))
+    assert_array_equal(got["unused"], np.zeros((4, 6, 2, 1)), strict=True)
+
+
+def test_a_tall_jacobian_can_be_differentiated():
+    def f(rate):
+        return np.exp(rate * TIMES)
+
+    assert_allclose(tg.jacobian(tg.jacobian(f))(0.5), TIMES**2 * f(0.5))
+    assert_allclose(grad(lambda r: tg.jacobian(f)(r).sum())(0.5), np.sum(TIMES**2 * f(0.5)))
+    assert grad(lambda r: tg.jacobian(lambda s: s * TIMES)(r).sum())(0.5) == 0
+
+
+def test_a_tall_jacobian_at_singular_points():
+    t = np.linspace(0, 1, 9)
+    got = tg.jacobian(lambda p: np.where(t > 0, np.log(p[0] * t), p[1]))([2.0, 1.0])
+    assert_allclose(got, np.where(t[:, None] > 0, [0.5, 0], [0, 1]))
+    got = tg.jacobian(lambda p: np.sqrt(p[0] + t) + p[1])([0.0, 1.0])
+    assert got[0].tolist() == [np.inf, 1] and got[-1].tolist() == [0.5, 1]
+    with pytest.raises(GradientError, match="sqrt"):
+        tg.jacobian(lambda p: np.sqrt(p + t) ** 2)(0.0)
+
+
+@pytest.mark.parametrize(
+    ("rule", "passes"),
+    [
+        (lambda grad, out, x: 2 * grad, 2),
+        (lambda grad, out, x: 2 * np.asarray(grad), 25),  # which refuses Tensors
+        (lambda grad, out, x: 2 * np.sign(grad), 25),  # which leaves the graph
+    ],
+)
+def test_a_tall_jacobian_through_a_users_op(rule, passes, visited):
+    double = tg.Op("double", lambda x: 2 * x, [rule])
+    assert_allclose(tg.jacobian(lambda x: double(x * TIMES))(1.0), 2 * TIMES)
+    assert len(visited) == passes
+
+
+def test_a_row_visits_only_the_branch_that_it_uses(visited):
+    x = np.linspace(1, 2, 60)
+
+    def f(x):
+        return np.sin(tg.stack([x[i] ** 2 for i in range(60)]).reshape(6, 10).T[::-1] - 1)
+
+    got = tg.jacobian(f)(x)
+    assert max(visited) <= 12
+    expected = np.diag(2 * x * np.cos(x**2 - 1)).reshape(6, 10, 60).transpose(1, 0, 2)[::-1]
+    assert_allclose(got, expected)
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda y: y,
+        lambda y: y - y.mean(),
+        lambda y: y[1:] * y[:-1],
+        lambda y: np.cumsum(y)[[3, 3, 0]],
+        lambda y: np.concatenate([y[:2], y[::-1]]),
+        lambda y: tg.stack([y[i] * y[i - 3] for i in range(10)]) + y[:, None],
+    ],
+)
+def test_skipping_branches_changes_no_jacobian(mix):
+    def f(x):
+        state = [x[0], Tensor(1.0), x[1], x[0]]
+        for i in range(8):
+            state.append(np.sin(state[i]) * x[i])
+        return mix(tg.stack(state))
+
+    x = np.linspace(0.5, 2, 12)
+    value, pullback = tg.vjp(f, x)
+    rows = [pullback(seed.reshape(value.shape)) for seed in np.eye(value.size)]
+    assert_allclose(tg.jacobian(f)(x), np.reshape(rows, (*value.shape, 12)), atol=1e-14)
+    slope = grad(lambda x: tg.jacobian(f)(x).sum())(x)
+    assert_allclose(slope, tg.hessian(lambda x: f(x).sum())(x).sum(0), atol=1e-13)
+
+
+def test_a_branch_is_not_skipped_because_its_gradient_happens_to_be_zero():
+    with pytest.raises(GradientError, match="sqrt"):
+        tg.jacobian(lambda x: tg.stack([np.sqrt(a) for a in x]) ** 2)(np.arange(10.0))

@@ -7,6 +7,8 @@ An argument may be an array, or nested lists, tuples, named tuples and dicts of 
 gradient then has the same structure.
 """
 
+import contextlib
+import itertools
 from collections.abc import Callable, Container, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -22,8 +24,10 @@ from .core.graph import subgraph
 from .core.hints import GradientError
 from .core.modes import grad_mode, recording
 from .core.tensor import Tensor, gradients, seed_for
+from .ops import is_built_in
 from .ops.elementwise import where
 from .ops.op import Array
+from .sparsity import Sparsity
 
 Nested: TypeAlias = Any  # an array or a Tensor, or containers of them
 Function = Callable[..., Nested]
@@ -69,6 +73,8 @@ class _Call:
             variables, self.pack = _arrays(chosen)
             self.variables: list[Tensor] = list(variables.values())
             result = f(*args)
+        for x in self.variables:
+            x._keeps_grad = False  # the call is over, so nobody else can ask for this gradient
         if isinstance(result, tuple | dict):
             raise TypeError(
                 f"the function returned a {type(result).__name__}; return one tensor (tg.stack)"
@@ -81,7 +87,8 @@ class _Call:
             )
         self.graph = topological_order(self.result)
         # If the caller may differentiate what we return, it has to come with a graph.
-        self.nested = outer_mode and self.graph[0].serial < start
+        older = itertools.takewhile(lambda node: node.serial < start, self.graph)
+        self.nested = outer_mode and any(node._keeps_grad for node in older)
 
     @staticmethod
     def _variable(x: Any) -> Tensor | None:
@@ -89,7 +96,9 @@ class _Call:
         if not isinstance(x, Tensor):
             return None if x is None else Tensor(x, requires_grad=True)
         if x.requires_grad:
-            return +x
+            variable = +x
+            variable.retain_grad()
+            return variable
         leaf = x.detach()  # which copies nothing
         leaf.requires_grad, leaf.name = True, x.name
         return leaf
@@ -105,12 +114,17 @@ class _Call:
         with grad_mode(record):
             if order:
                 grads = gradients(order, seed, wanted, record_rules if record else apply_rules)
-            results = []
-            for x in self.variables:
-                grad = self.export(grads[x] if x in grads else np.zeros(x.shape), x.dtype, record)
-                # A constant derivative still belongs to the graph: its own derivative is 0.
-                results.append(where(False, x, grad) if record and not grad.requires_grad else grad)
-            return results
+            return [
+                self.derivative(grads[x] if x in grads else np.zeros(x.shape), x, record)
+                for x in self.variables
+            ]
+
+    @classmethod
+    def derivative(cls, value: Array, x: Tensor, record: bool) -> Array:
+        """A derivative for x, as the caller gets it."""
+        value = cls.export(value, x.dtype, record)
+        # A constant derivative still belongs to the graph: its own derivative is 0.
+        return where(False, x, value) if record and not value.requires_grad else value
 
     @staticmethod
     def export(value: Array, dtype: np.dtype[Any], as_tensor: bool) -> Array:
@@ -162,6 +176,11 @@ def _joined(arrays: Sequence[Array]) -> Array:
     return arrays[0] if len(arrays) == 1 else functions.concatenate(arrays, axis=None)
 
 
+def _any_upstream(result: Tensor) -> Array:
+    """Its elements differ, since tied eigenvalues have a gradient as long as they get the same."""
+    return np.linspace(1, 2, result.size, dtype=result.dtype).reshape(result.shape)
+
+
 def jvp(f: Function, x: Nested, v: Nested) -> tuple[Array, Array]:
     """f(x) and Jacobian @ v: forward mode. `v` has the structure and the shapes of `x`.
 
@@ -176,8 +195,8 @@ def jvp(f: Function, x: Nested, v: Nested) -> tuple[Array, Array]:
         )
     tangent = _joined([parts[path] for path in shapes])
     call = _Call(f, [x], 0)
-    ones = np.ones(call.result.shape, call.result.dtype)
-    transposed = _Call(lambda u: _joined(call.pull(call.result, u, record=True)), [ones], 0)
+    anywhere = _any_upstream(call.result)
+    transposed = _Call(lambda u: _joined(call.pull(call.result, u, record=True)), [anywhere], 0)
     follows_v = isinstance(tangent, Tensor) and tangent._in_graph()
     seed = seed_for(transposed.result, tangent)
     (product,) = transposed.pull(
@@ -186,38 +205,83 @@ def jvp(f: Function, x: Nested, v: Nested) -> tuple[Array, Array]:
     return call.value(), product
 
 
+def _by_rows(root: Tensor, variables: list[Tensor], record: bool) -> list[Array]:
+    """The Jacobian of `root` for each variable, from one backward pass for each of its elements."""
+    wanted: set[Node] = set(variables)
+    order = subgraph(topological_order(root), wanted)
+    sparsity = Sparsity(order, record_rules if record else apply_rules)
+    # Indexing, unlike a one-hot seed, tells the pass that the other outputs are not wanted.
+    with grad_mode(True):
+        elements = {index: root[index] for index in np.ndindex(root.shape)} if order else {}
+    with grad_mode(record):
+        one = root.dtype.type(1)
+        rows = [
+            gradients([*sparsity.used_by(index), element], one, wanted, sparsity.pull)
+            for index, element in elements.items()
+        ]
+        blocks = []
+        for x in variables:
+            zeros, shape = np.zeros(x.shape, x.dtype), root.shape + x.shape
+            block = np.stack([row.get(x, zeros) for row in rows]) if rows else np.zeros(shape)
+            blocks.append(_Call.derivative(functions.reshape(block, shape), x, record))
+        return blocks
+
+
+def _by_columns(call: _Call) -> list[Array] | None:
+    """The same in forward mode, as in `jvp`: the rows of the pullback's Jacobian are our columns.
+
+    None if that is no way to get it: a user's rule may work only on arrays, or not be linear.
+    """
+    u = Tensor(_any_upstream(call.result), requires_grad=True)
+    u._keeps_grad = False
+    trusted = all(node.op is None or is_built_in(node.op) for node in call.graph)
+    blocks = []
+    with contextlib.suppress(GradientError if trusted else Exception):
+        for x, pulled in zip(call.variables, call.pull(call.result, u, record=True), strict=True):
+            (columns,) = _by_rows(pulled, [u], call.nested)
+            if not trusted:
+                again = np.tensordot(values_of(columns), values_of(u), u.ndim)
+                if not np.allclose(again, values_of(pulled), np.finfo(x.dtype).eps ** 0.5, 0):
+                    return None
+            block = functions.transpose(columns, [*range(x.ndim, columns.ndim), *range(x.ndim)])
+            blocks.append(call.export(block, x.dtype, call.nested))
+        return blocks
+    return None  # going by rows, an error names the user's own op
+
+
+def _has_cheaper_columns(call: _Call) -> bool:
+    """Compare the nodes that the passes visit. Recording the pullback takes about two passes."""
+    rows, columns = call.result.size, sum(x.size for x in call.variables) + 2
+    if rows <= columns or not (order := subgraph(call.graph, set(call.variables))):
+        return False
+    sparsity = Sparsity(order, apply_rules)
+    samples = zip(*np.unravel_index([0, rows // 2, rows - 1], call.result.shape), strict=True)
+    return columns * len(order) < rows * max(len(sparsity.used_by(index)) for index in samples)
+
+
 def jacobian(f: Function, argnums: Argnums = 0) -> Function:
-    """A function that returns every partial derivative, with shape f(x).shape + x.shape."""
+    """A function that returns every partial derivative, with shape f(x).shape + x.shape.
+
+    It calls f once. Then it makes a pass for each output or for each input, whichever is less work.
+    """
 
     def jacobian_of_f(*args: Nested, **kwargs: object) -> Nested:
         call = _Call(lambda *args: f(*args, **kwargs), args, argnums)
-        with grad_mode(True):
-            # Indexing, unlike a one-hot seed, tells the pass that the other outputs are not wanted.
-            elements = [call.result[index] for index in np.ndindex(call.result.shape)]
-        rows = [call.pull(element, seed_for(element, None), call.nested) for element in elements]
-        blocks = []
-        for i, x in enumerate(call.variables):
-            shape = call.result.shape + x.shape
-            block = np.stack([row[i] for row in rows]) if rows else np.zeros(shape)
-            blocks.append(call.export(functions.reshape(block, shape), x.dtype, call.nested))
-        return call.pack(blocks)
+        blocks = _by_columns(call) if _has_cheaper_columns(call) else None
+        return call.pack(blocks or _by_rows(call.result, call.variables, call.nested))
 
     return jacobian_of_f
 
 
 def hessian(f: Function, argnums: Argnums = 0) -> Function:
-    """A function that returns every second derivative.
+    """A function that returns every second derivative: the Jacobian of the gradient.
 
     For nested arguments, or a tuple of argnums, `result[i][j]` is the block for arrays i and j.
     """
-    gradient = grad(f, argnums)
 
     def hessian_of_f(*args: Nested, **kwargs: object) -> Nested:
-        call = _Call(lambda *args: f(*args, **kwargs), args, argnums)  # to learn the structure
-
-        def part(i: int) -> Function:
-            return lambda *args: list(_arrays(gradient(*args, **kwargs))[0].values())[i]
-
-        return call.pack([jacobian(part(i), argnums)(*args) for i in range(len(call.variables))])
+        call = _Call(lambda *args: f(*args, **kwargs), args, argnums)
+        grads = call.pull(call.result, seed_for(call.result, None), record=True)
+        return call.pack([call.pack(_by_rows(g, call.variables, call.nested)) for g in grads])
 
     return hessian_of_f
