@@ -75,7 +75,8 @@ def full_name(function: Any) -> str:
 def with_numpy_signature(theirs: Function, ours: Function) -> Function:
     """`ours`, taking its arguments as NumPy's function does. One that it lacks is an error.
 
-    The first parameter may have another name. The others are matched by name.
+    The first parameter may have another name, as may those that are only positional. The others
+    are matched by name.
     """
     own = inspect.signature(ours).parameters.values()
     taken = {p.name for p in own}
@@ -85,7 +86,8 @@ def with_numpy_signature(theirs: Function, ours: Function) -> Function:
         parameters = inspect.signature(ours).parameters
     names = [p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
     in_order = [p.name for p in own if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    shared = 1  # how many leading arguments have the same place in both
+    # How many leading arguments have the same place in both.
+    shared = max(1, sum(p.kind is p.POSITIONAL_ONLY for p in parameters.values()))
     while shared < min(len(names), len(in_order)) and names[shared] == in_order[shared]:
         shared += 1
     if any(p.kind is p.VAR_POSITIONAL for p in parameters.values()):

@@ -81,6 +81,8 @@ def as_array(x: object) -> Array:
 def as_floats(x: object) -> Array:
     """As `as_array`, in floats: differences of unsigned integers would wrap around."""
     array = as_array(x)
+    if array.dtype.kind == "c":
+        raise TypeError("a Tensor holds real numbers, not complex ones; split them first")
     return array if array.dtype.kind == "f" else array.astype(np.float64)
 
 
@@ -225,6 +227,10 @@ def reshape(x: T, *lengths: Lengths, shape: Lengths | None = None, order: str = 
         return structure.reshape(as_array(x), shape=shape)
     if order != "F":
         raise ValueError(f"order is 'C' or 'F', not {order!r}: a Tensor has no layout in memory")
+    return run_as("reshape", None, _reshape_by_columns, (x, shape), {"order": order})
+
+
+def _reshape_by_columns(x: T, shape: Shape, order: str) -> T:
     return transpose(structure.reshape(transpose(x), shape=shape[::-1]))
 
 

@@ -160,6 +160,7 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
 
 implements(np.inner)(lambda a, b: tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0))
 implements(np.vdot)(lambda a, b: functions.dot(functions.ravel(a), functions.ravel(b)))
+implements(np.linalg.outer)(lambda x1, x2: einsum("i,j", x1, x2))
 implements(np.linalg.matmul)(lambda x1, x2: np.matmul(x1, x2))
 
 
@@ -174,13 +175,14 @@ def vecdot(x1: Array, x2: Array, *, axis: int = -1) -> Array:
 @implements(np.linalg.multi_dot)
 def multi_dot(arrays: Any) -> Array:
     first, *middle, last = map(as_array, arrays)
-    labels = [[k, k + 1] for k in range(len(middle) + 2)]
-    if any(x.ndim != 2 for x in middle):
-        raise np.linalg.LinAlgError("only the first and the last array may be vectors")
-    if len(labels) >= len(LETTERS) or any(1 in x.shape for x in (first, *middle, last)):
-        return functools.reduce(functions.dot, [first, *middle, last])  # einsum would broadcast
-    labels[0], labels[-1] = labels[0][2 - first.ndim :], labels[-1][: last.ndim]
-    return einsum(*itertools.chain(*zip([first, *middle, last], labels, strict=True)))
+    if any(x.ndim != 2 for x in middle) or not {first.ndim, last.ndim} <= {1, 2}:
+        raise np.linalg.LinAlgError("multi_dot takes matrices, and vectors at either end")
+    chain = [first, *middle, last]
+    while len(chain) > 1:  # the neighbours with the smallest product go first
+        sizes = [math.prod(a.shape[:-1] + b.shape[1:]) for a, b in itertools.pairwise(chain)]
+        k = sizes.index(min(sizes))
+        chain[k : k + 2] = [functions.dot(chain[k], chain[k + 1])]
+    return chain[0]
 
 
 @implements(np.kron)
@@ -204,7 +206,7 @@ _cross: Op = primitive(
 )
 
 
-@implements(np.cross)
+@implements(np.cross, np.linalg.cross)
 def cross(
     a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.buffer import values_of
 from ..core.engine import Node
 from ..ops.elementwise import where
 from ..ops.op import Array, Op
@@ -57,8 +58,14 @@ _extra_vector = _without_gradient(
 
 
 def _tolerance(values: Array) -> Array:
-    largest = np.abs(values).max(-1, keepdims=True, initial=0)
+    largest = np.max(np.abs(values), -1, keepdims=True)
     return ROUNDING * np.finfo(values.dtype).eps * largest
+
+
+def is_zero(values: Array) -> Array:
+    """Which singular values are 0, to within rounding."""
+    values = values_of(values)
+    return values <= _tolerance(values)
 
 
 def _gaps(values: Array) -> Array:
@@ -76,11 +83,10 @@ def _is_kink(grad: Array, values: Array, zero_too: bool) -> Array:
     eps = np.finfo(values.dtype).eps
     noise = np.sqrt(eps) * np.abs(grad).max(-1, keepdims=True, initial=0) + 1000 * eps
     unequal = (_ties(values) & (np.abs(_gaps(grad)) > noise[..., None])).any(-1)
-    return unequal | (zero_too & (values <= _tolerance(values)) & (np.abs(grad) > noise))
+    return unequal | (zero_too & is_zero(values) & (np.abs(grad) > noise))
 
 
 ties = Op("ties", _ties, vjps=None)
-is_zero = Op("is_zero", lambda values: values <= _tolerance(values), vjps=None)
 is_kink = Op("is_kink", _is_kink, vjps=None)
 
 

@@ -1,7 +1,7 @@
 """Inverses, linear systems and determinants. Each works on a stack of matrices too.
 
 Where a gradient does not exist, a rule returns NaN. The backward pass turns that into an error
-that names the op and gives its `cure`, unless the element was dropped by `where` or an index.
+that names the op and gives its `cure`.
 """
 
 import functools

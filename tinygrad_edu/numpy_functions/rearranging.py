@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from .. import nested
 from ..core import functions
 from ..core.buffer import values_of
-from ..core.functions import as_array, axes_of, index, shape_only
+from ..core.functions import as_array, as_floats, axes_of, index, shape_only
 from ..ops.elementwise import where
 from ..ops.op import Array, Shape
 from ..ops.structure import (
@@ -38,6 +38,12 @@ Function = Callable[..., Array]
 def flat(x: Array) -> Array:
     """The elements along one axis."""
     return x if x.ndim == 1 else reshape(x, shape=(x.size,))
+
+
+def in_float64(x: Array) -> Array:
+    """For the functions that NumPy computes in float64, whatever it is given."""
+    x = as_floats(x)
+    return x if x.dtype == np.float64 else x.astype(np.float64)
 
 
 def with_axis(x: Array, axis: int | None) -> tuple[Array, int]:
@@ -171,6 +177,15 @@ def roll(x: Array, shift: Any, axis: Any = None) -> Array:
         cut = -int(step) % (x.shape[i] or 1)
         x = concatenate(part(x, i, cut, None), part(x, i, cut), axis=i)
     return x
+
+
+def _by_halves(sign: int, x: Array, axes: Any = None) -> Array:
+    axes = axes_of(x, axes)
+    return roll(x, [sign * (x.shape[i] // 2) for i in axes], axes)
+
+
+implements(np.fft.fftshift)(functools.partial(_by_halves, 1))
+implements(np.fft.ifftshift)(functools.partial(_by_halves, -1))
 
 
 def _split(split: Function, x: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
@@ -313,6 +328,8 @@ implements(np.linalg.diagonal)(lambda x, *, offset=0: diagonal(x, offset, -2, -1
 
 
 def _up_to_diagonal(x: Array, k: int) -> Array:
+    if not x.ndim:
+        raise TypeError("a triangle is part of a matrix, and this is one number")
     return np.tri(x.shape[-2:][0], x.shape[-1], k, dtype=bool)  # a vector stands for every row
 
 

@@ -1,6 +1,8 @@
 """Functions of a sequence: running sums, differences, integrals, convolution and interpolation."""
 
+import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from ..core.functions import as_array, as_floats, axes_of
 from ..ops.elementwise import where
 from ..ops.op import Array, Op
 from ..ops.structure import Slot, broadcast_to, concatenate, reshape, scatter_add
-from .rearranging import flat, moveaxis, part, pick, with_axis
+from .rearranging import flat, in_float64, moveaxis, part, pick, with_axis
 from .registry import implements, primitive
 
 
@@ -55,18 +57,24 @@ _cumprod = primitive(
 
 @implements(np.cumsum)
 def cumsum(x: Array, axis: int | None = None) -> Array:
-    x, axis = with_axis(x, axis)
+    x, axis = with_axis(x if x.ndim else flat(x), axis)
     return _cumsum(x, axis=axis)
 
 
 @implements(np.cumprod)
 def cumprod(x: Array, axis: int | None = None) -> Array:
-    x, axis = with_axis(x, axis)
+    x, axis = with_axis(x if x.ndim else flat(x), axis)
     return _cumprod(x, axis=axis)
 
 
-implements(np.add.accumulate)(lambda x, axis=0: cumsum(x, axis))
-implements(np.multiply.accumulate)(lambda x, axis=0: cumprod(x, axis))
+def _accumulate(function: Callable[..., Array], x: Array, axis: int = 0) -> Array:
+    if not x.ndim:
+        raise TypeError("cannot accumulate on a scalar")
+    return function(x, axis)
+
+
+implements(np.add.accumulate)(functools.partial(_accumulate, cumsum))
+implements(np.multiply.accumulate)(functools.partial(_accumulate, cumprod))
 
 
 @implements(np.diff)
@@ -168,6 +176,8 @@ def convolve(a: Array, v: Array, mode: str = "full") -> Array:
 @implements(np.correlate)
 def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     a, v = as_array(a), as_array(v)
+    if a.ndim != 1 or v.ndim != 1:
+        raise ValueError(f"correlate takes two vectors, not shapes {a.shape} and {v.shape}")
     if mode == "same" and len(a) < len(v):  # NumPy swaps them, which moves the middle
         return correlate(v, a, mode)[::-1]
     return convolve(a, v[::-1], mode)
@@ -175,7 +185,7 @@ def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
 
 @implements(np.interp)
 def interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None) -> Array:
-    x, xp, fp = (y if y.dtype == float else y.astype(float) for y in map(as_array, (x, xp, fp)))
+    x, xp, fp = map(in_float64, (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError("xp and fp must be vectors of the same length, with at least one element")
     knots, last = values_of(xp), len(xp) - 1
@@ -224,4 +234,4 @@ def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
     if np.shape(weights) != np.shape(x):
         raise ValueError("The weights and list don't have the same length.")
     bins = as_array(values_of(x)).astype(np.intp)
-    return scatter_add(as_array(weights).astype(float), bins, key=(Slot.ARRAY,), shape=counts.shape)
+    return scatter_add(in_float64(weights), bins, key=(Slot.ARRAY,), shape=counts.shape)

@@ -49,7 +49,7 @@ ufunc(special.gammaln, "psi(x)", lambda grad, out, x: grad * special.psi(x), **G
 ufunc(special.psi, "polygamma(1, x)", lambda grad, out, x: grad * polygamma(x, n=1), **GAMMA)
 polygamma: Op = primitive(
     "polygamma",
-    lambda x, n: special.polygamma(n, x).astype(np.result_type(x, np.float32)),
+    lambda x, n=1: special.polygamma(n, x).astype(np.result_type(x, np.float32)),
     lambda grad, out, x, n: grad * polygamma(x, n=n + 1),
     doc="The nth derivative of psi(x). Its derivative is the next one.",
     elementwise=True,

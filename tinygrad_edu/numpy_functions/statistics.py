@@ -12,7 +12,7 @@ from ..ops import reductions
 from ..ops.elementwise import where
 from ..ops.op import Array
 from ..ops.structure import concatenate, reshape, transpose
-from .rearranging import diagonal
+from .rearranging import diagonal, in_float64
 from .registry import implements
 from .sequences import cumprod, cumsum
 
@@ -53,11 +53,10 @@ def average(
 
 
 def _variables(x: Array, rowvar: bool) -> Array:
-    """One row for each variable, in float64 as NumPy has it."""
-    x = as_array(x)
+    """One row for each variable."""
+    x = in_float64(x)
     if x.ndim > 2:
         raise ValueError("the data has more than 2 dimensions")
-    x = x if x.dtype == float else x.astype(float)
     return reshape(x, shape=(1, x.size)) if x.ndim < 2 else x if rowvar else x.T
 
 

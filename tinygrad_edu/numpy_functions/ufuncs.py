@@ -15,6 +15,7 @@ from ..ops.elementwise import absolute, power, sigmoid, where
 from ..ops.op import Array, Op, Rule
 from ..ops.reductions import direction
 from ..ops.structure import astype, reshape
+from .rearranging import in_float64
 from .registry import implements, primitive
 
 LOG_2, LOG_10 = math.log(2), math.log(10)  # Python floats, which leave float32 as it is
@@ -204,8 +205,7 @@ implements(np.modf)(lambda x: (np.fmod(_in_floats(x), 1), np.trunc(_in_floats(x)
 
 @implements(np.float_power)
 def float_power(a: Array, b: Array) -> Array:
-    double = np.dtype(np.float64)
-    return power(_cast(a, double), b if isinstance(b, int | float) else _cast(b, double))
+    return power(in_float64(a), b if isinstance(b, int | float) else in_float64(b))
 
 
 @implements(np.copysign)
@@ -254,7 +254,7 @@ def _outer(function: np.ufunc, a: Array, b: Array) -> Array:
 
 
 def _reduce(function: Callable[..., Array], x: Array, axis: Any = 0, keepdims: Any = False) -> Any:
-    return function(x, axis, keepdims=keepdims)
+    return function(x, None if x.ndim == 0 and axis == 0 else axis, keepdims=keepdims)
 
 
 for _binary in vars(np).values():

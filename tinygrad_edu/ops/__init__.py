@@ -14,7 +14,7 @@ from .op import NONZERO, POSITIVE, PROBABILITY, REAL, Domain, Op
 
 
 class _Table(dict[str, Op]):
-    """It lists the core's ops. Indexing it by a name that it lacks loads the others.
+    """Listing it, or indexing it by a name that it lacks, first loads all the other ops.
 
     That imports SciPy. To ask about an op that is at hand, use `is_built_in`.
     """
@@ -29,13 +29,23 @@ class _Table(dict[str, Op]):
         return self[name]
 
     def __iter__(self) -> Iterator[str]:
-        return (op.name for op in CORE_OPS)
+        self.complete()
+        return super().__iter__()
+
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def keys(self) -> Any:
+        self.complete()
+        return super().keys()
 
     def values(self) -> Any:
-        return list(CORE_OPS)
+        self.complete()
+        return super().values()
 
     def items(self) -> Any:
-        return [(op.name, op) for op in CORE_OPS]
+        self.complete()
+        return super().items()
 
 
 CORE_OPS = [
