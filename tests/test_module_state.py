@@ -1,6 +1,7 @@
 """What a module finds among its attributes, and what it saves."""
 
 import collections
+import copy
 import dataclasses
 import functools
 import logging
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
-from tinygrad_edu import Tensor, nn, no_grad
+from tinygrad_edu import GradientError, Tensor, nn, no_grad
 from tinygrad_edu.jit import jit
 
 
@@ -49,6 +50,8 @@ Pair = collections.namedtuple("Pair", "a b")
         (lambda layer: Pair(1, layer), "1"),
         (lambda layer: collections.deque([layer]), "0"),
         (lambda layer: collections.UserDict(a=layer), "a"),
+        (lambda layer: collections.ChainMap({"a": layer}), "a"),
+        (lambda layer: {"a": layer}.values(), "0"),
         (lambda layer: np.array([layer], object), "0"),
         (lambda layer: lambda x: layer(x), "layer"),
         (lambda layer: Plain(layer).method, "self.a"),
@@ -131,3 +134,71 @@ def test_a_stored_value_that_forward_made_is_loaded_where_it_has_a_place():
     model(np.ones(2))
     model.load_state_dict({**model.state_dict(), "out": [5.0, 6.0], "history.0": [1.0]})
     assert model.out.tolist() == [5, 6]
+
+
+GLOBAL_LAYER = nn.Linear(1, 1, bias=False)
+
+
+def paths(model):
+    return [path for path, _ in model.named_parameters()]
+
+
+def test_a_layer_is_found_where_vars_does_not_show_it():
+    class Declared(nn.Module):
+        __slots__ = ("slot",)
+        shared = nn.Linear(1, 1, bias=False)
+
+    model = Declared()
+    model.slot, model.f = nn.Linear(1, 1, bias=False), lambda x: GLOBAL_LAYER(x)
+    assert sorted(paths(model)) == ["f.GLOBAL_LAYER.weight", "shared.weight", "slot.weight"]
+    assert paths(Holding(f=lambda x: x.GLOBAL_LAYER)) == []
+
+
+def test_a_callback_to_the_module_hides_no_layer():
+    model = Holding()
+    model.p = SimpleNamespace(a=nn.Linear(1, 1, bias=False), done=model.forward)
+    assert paths(model) == ["p.a.weight"]
+
+
+def test_a_closure_over_the_whole_model_does_not_make_it_a_part_of_a_layer():
+    model = Holding(a=nn.Linear(1, 1))
+    model.part = Holding(f=lambda x: model.forward(x))
+    model.part.eval()
+    assert paths(model.part) == [] and model.training and len(paths(model)) == 2
+
+
+def test_what_could_not_be_trained_is_refused():
+    with pytest.raises(ValueError, match=r"two parts .* `d\.1`"):
+        Holding(d={1: nn.Linear(1, 1), "1": nn.Linear(1, 1)}).parameters()
+    with pytest.raises(GradientError, match=r"`p\.w` is not a leaf"):
+        Holding(p=SimpleNamespace(w=Tensor(1.0, requires_grad=True) * 2)).parameters()
+
+
+@pytest.mark.parametrize("start", [0, 0.0, np.float64(0), np.zeros(2, int), Tensor([0, 0])])
+def test_a_running_mean_is_loaded_whatever_it_starts_as(start):
+    class Mean(nn.Module):
+        def __init__(self):
+            self.mean = self.twice = copy.copy(start)
+
+        def forward(self, x):
+            self.mean, self.twice = self.mean + x, self.twice + 2 * x
+
+    model, fresh = Mean(), Mean()
+    model(np.array([0.25, 0.75]))
+    fresh.load_state_dict(model.state_dict())
+    assert (fresh.mean.tolist(), fresh.twice.tolist()) == ([0.25, 0.75], [0.5, 1.5])
+    assert_equal(fresh.state_dict(), model.state_dict())
+
+
+def test_a_numpy_number_and_an_array_in_a_tuple_are_loaded():
+    fresh = Holding(mean=np.float64(0), pair=Pair(np.zeros(1, int), "b"))
+    fresh.load_state_dict(Holding(mean=np.mean([1, 2]), pair=(np.array([0.5]),)).state_dict())
+    assert type(fresh.mean) is np.float64
+    assert (fresh.mean, fresh.pair.a.tolist(), fresh.pair.b) == (1.5, [0.5], "b")
+
+
+def test_an_array_that_two_layers_share_stays_shared():
+    counts = np.zeros(2)
+    model = Holding(a=Holding(counts=counts), b=Holding(counts=counts))
+    model.load_state_dict({"a.counts": [1, 2], "b.counts": [1, 2]})
+    assert model.a.counts is model.b.counts and model.a.counts.tolist() == [1, 2]

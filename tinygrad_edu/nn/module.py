@@ -1,9 +1,8 @@
 """Module: finds the parameters among its attributes, and saves and loads its state."""
 
-import types
 import warnings
-from collections.abc import Container, Iterator, Mapping, Set
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeGuard, TypeVar
+from collections.abc import Iterator, Mapping, Set
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, Self, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,8 @@ from ..core.coerce import snapshot
 from ..core.engine import topological_order
 from ..core.hints import GradientError
 from ..core.origin import in_a_call, run_as
-from ..core.tensor import Tensor, refuse_to_cut
+from ..core.tensor import Tensor
+from ..core.writes import refuse_to_cut
 from ..nested import Path, dotted
 from . import holders
 
@@ -25,7 +25,14 @@ P = ParamSpec("P")
 T = TypeVar("T", covariant=True)
 
 _BOOKKEEPING = ("_called", "_module_path", "_state_paths")
-_Place = tuple[Any, object, Any]  # a tensor or an array, what holds it, and under which key
+
+
+class _Place(NamedTuple):
+    """Where a module holds a tensor, an array or a number."""
+
+    value: Any
+    module: "Module"
+    path: Path  # within that module
 
 
 def _is_parameter(x: object) -> TypeGuard[Tensor]:
@@ -39,20 +46,23 @@ def _is_array(x: object) -> bool:
     )
 
 
+# Each of these three says what `nested.walk` may look into.
+
+
 def _in_containers(value: object) -> Mapping[Any, Any] | None:
     return value._children() if isinstance(value, Module) else holders.items(value)
 
 
 def _in_records(value: object) -> Mapping[Any, Any] | None:
-    return holders.contents(value) if holders.is_record(value) else None
-
-
-def _arrays_in(value: object) -> bool:
-    return any(_is_array(x) for _, x in nested.walk(value, _in_records))
+    is_record = holders.is_record(value) and not isinstance(value, Module)
+    return holders.contents(value) if is_record else None
 
 
 def _anywhere(value: object) -> Mapping[Any, Any] | None:
-    return value._children() if isinstance(value, Module) else holders.contents(value)
+    if isinstance(value, Module):
+        unset = {k: x for k, x in holders.declared(value).items() if k not in vars(value)}
+        return holders.without_plain_values({**unset, **value._children()})
+    return holders.contents(value)
 
 
 class _Forward(Protocol[P, T]):
@@ -76,7 +86,9 @@ class Module:
     _shown: tuple[str, ...] = ()  # the attributes that repr shows
     _called = False
     _module_path = ""  # its place in the model that it is part of
-    _state_paths: frozenset[str] | None = None  # where it held arrays before its first call
+    _state_paths: frozenset[str] | None = (
+        None  # where it held arrays or numbers before its first call
+    )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What a call of the module computes."""
@@ -95,8 +107,11 @@ class Module:
                 f"values write {name}.data = ..., and to freeze it {name}.requires_grad = False."
             )
         super().__setattr__(name, value)
-        if self._state_paths is not None and not in_a_call() and _arrays_in(value):  # you set it
-            paths = [path for path in self._array_paths() if path.partition(".")[0] == name]
+        if self._state_paths is None or in_a_call():
+            return
+        # An array that is set from outside `forward` is state, even after the first call.
+        if any(_is_array(x) for _, x in nested.walk(value, _in_records)):
+            paths = [dotted(path) for path, _ in self._values() if path[0] == name]
             super().__setattr__("_state_paths", self._state_paths.union(paths))
 
     def __repr__(self) -> str:
@@ -125,7 +140,7 @@ class Module:
         for path, member in self._members():
             if isinstance(member, Module):
                 if not member._called:
-                    saved = frozenset(member._array_paths())
+                    saved = frozenset(dotted(inner) for inner, _ in member._values())
                     vars(member).update(_called=True, _state_paths=saved)
                 vars(member)["_module_path"] = path
 
@@ -134,58 +149,83 @@ class Module:
 
     def _members(self) -> list[tuple[str, "Module | Tensor"]]:
         """This module and every module and tensor in it, each once, with its path."""
-        found = {id(x): (path, x) for path, x in nested.walk(self, _in_containers)}
+        near = {id(x): (path, x) for path, x in nested.walk(self, _in_containers)}
+        found = {key: pair for key, pair in near.items() if isinstance(pair[1], Module | Tensor)}
         # Other holders come second, so that a layer that is in a list too keeps that path.
-        for path, x in list(found.values()):
-            if _in_containers(x) is None and holders.contents(x):
-                for inner, member in self._held_by(x, path, found):
-                    found.setdefault(id(member), (inner, member))
-        return [(dotted(path), x) for path, x in found.values() if isinstance(x, Module | Tensor)]
+        ours = {
+            *found,
+            *(key for key, (_, x) in near.items() if isinstance(x, list | tuple | dict)),
+        }
+        for path, x in self._search(ours):
+            found.setdefault(id(x), (path, x))
+        members = {dotted(path): x for path, x in found.values()}
+        if len(members) < len(found):
+            twice = next(path for path, x in found.values() if members[dotted(path)] is not x)
+            raise ValueError(f"two parts of this module are called `{dotted(twice)}`; rename one")
+        return list(members.items())
 
-    def _held_by(
-        self, holder: object, path: Path, known: Container[int]
-    ) -> Iterator[tuple[Path, object]]:
-        inside = list(nested.walk(holder, lambda x: None if x is self else _anywhere(x)))
-        if not isinstance(holder, types.FunctionType) and any(x is self for _, x in inside):
-            return  # it holds this module, as a trainer does, and its other models are not ours
-        in_sets = [inner for inner, x in inside if isinstance(x, Set)]
-        for inner, x in inside:
-            if id(x) not in known and (isinstance(x, Module) or _is_parameter(x)):
-                if any(inner[: len(start)] == start for start in in_sets):
-                    raise TypeError(
-                        f"`{dotted(path)}` keeps a layer or a parameter in a set, which has no "
-                        "order to save it in; use a list"
-                    )
-                yield (*path, *inner), x
+    def _search(self, ours: set[int]) -> Iterator[tuple[Path, "Module | Tensor"]]:
+        """The modules and parameters in any holder. `ours` are ids that are known to be parts."""
 
-    def _arrays(self) -> Iterator[tuple[Path, object, Any]]:
-        """The tensors and arrays of this module alone, each with its path and its holder."""
-        for path, holder in nested.walk(
-            self, lambda x: self._children() if x is self else _in_records(x)
-        ):
-            items = self._children() if holder is self else _in_records(holder) or {}
-            yield from (((*path, key), holder, x) for key, x in items.items() if _is_array(x))
+        def is_owner(x: object) -> bool:
+            """Whether it holds this module, as a trainer does. Its other models are not ours."""
+            if id(x) in ours or isinstance(x, holders.FUNCTIONS):
+                return False
+            inside = {id(y) for _, y in nested.walk(x, held_as_data)}
+            if id(self) not in inside:
+                ours.update(inside)
+            return id(self) in inside
 
-    def _array_paths(self) -> list[str]:
-        return [dotted(path) for path, _, x in self._arrays() if not isinstance(x, np.generic)]
+        def held_as_data(x: object) -> Mapping[Any, Any] | None:
+            return None if id(x) in ours or isinstance(x, holders.FUNCTIONS) else _anywhere(x)
+
+        def parts(x: object) -> Mapping[Any, Any] | None:
+            return {key: y for key, y in (_anywhere(x) or {}).items() if not is_owner(y)}
+
+        ordered = list(nested.walk(self, lambda x: None if isinstance(x, Set) else parts(x)))
+        known = {id(x) for _, x in ordered}
+        for path, x in ordered:
+            if isinstance(x, Module) or _is_parameter(x):
+                yield path, x
+            elif isinstance(x, Set) and any(
+                id(y) not in known and (isinstance(y, Module) or _is_parameter(y))
+                for _, y in nested.walk(x, parts)
+            ):
+                raise TypeError(
+                    f"`{dotted(path)}` keeps a layer or a parameter in a set, which has no order "
+                    "to save it in; use a list"
+                )
+
+    def _values(self) -> Iterator[tuple[Path, Any]]:
+        """The tensors and arrays of this module alone, and the attributes that are numbers.
+
+        A number counts since `forward` may turn it into an array, as it does `self.mean = 0.0`.
+        """
+
+        def children(x: object) -> Mapping[Any, Any] | None:
+            return self._children() if x is self else _in_records(x)
+
+        for path, holder in nested.walk(self, children):
+            for key, x in (children(holder) or {}).items():
+                if _is_array(x) or (holder is self and type(x) in (int, float)):
+                    yield (*path, key), x
 
     def _places(self) -> tuple[dict[str, _Place], dict[str, _Place]]:
-        """Its state by path, and what only `forward` has made."""
+        """By path: its state, and its other values, which are loaded but not saved."""
         members = self._members()
-        tensors = {id(x): path for path, x in members if isinstance(x, Tensor)}
-        state: dict[str, _Place] = {}
-        kept: dict[str, _Place] = {}
+        first_paths = {id(x): path for path, x in members if isinstance(x, Tensor)}
+        state = {path: _Place(x, self, ()) for path, x in self.named_parameters()}
+        others: dict[str, _Place] = {}
         for prefix, module in members:
             if not isinstance(module, Module):
                 continue
-            saved = module._array_paths() if module._state_paths is None else module._state_paths
-            for inner, holder, x in module._arrays():
+            for inner, x in module._values():
                 path = dotted((prefix, *inner) if prefix else inner)
-                is_state = dotted(inner) in saved
-                is_state &= tensors.get(id(x), path) == path  # once, under its first path
-                (state if is_state else kept)[path] = x, holder, inner[-1]
-        state |= {path: (x, None, None) for path, x in self.named_parameters()}
-        return {path: state[path] for path in [*tensors.values(), *state] if path in state}, kept
+                given = module._state_paths is None or dotted(inner) in module._state_paths
+                is_state = given and _is_array(x) and first_paths.get(id(x), path) == path
+                (state if is_state else others).setdefault(path, _Place(x, module, inner))
+        in_order = [path for path in [*first_paths.values(), *state] if path in state]
+        return {path: state[path] for path in in_order}, others
 
     def modules(self) -> list["Module"]:
         """This module and each one in it, once."""
@@ -209,16 +249,19 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each parameter once, with its path, such as "0.weight"."""
-        tensors = {path: x for path, x in self._members() if isinstance(x, Tensor)}
-        leaves = {x for x in tensors.values() if x.is_leaf}
+        members = self._members()
+        leaves = {x for _, x in members if isinstance(x, Tensor) and x.is_leaf}
         # After the first call, a tensor that is no leaf is an activation that `forward` has kept.
-        for path, x in () if self._called else tensors.items():
-            if not x.is_leaf and leaves.isdisjoint(topological_order(x)):
-                raise GradientError(
-                    f"`{path}` is not a leaf, so it would never be trained. Do the arithmetic "
-                    "first: Tensor(values * 0.1, requires_grad=True)."
-                )
-        return [(path, x) for path, x in tensors.items() if _is_parameter(x)]
+        uncalled = [(path, x) for path, x in members if isinstance(x, Module) and not x._called]
+        for prefix, module in uncalled:
+            for inner, x in module._values():
+                if isinstance(x, Tensor) and x.op and leaves.isdisjoint(topological_order(x)):
+                    raise GradientError(
+                        f"`{dotted((prefix, *inner)).lstrip('.')}` is not a leaf, so it would "
+                        "never be trained. Do the arithmetic first: "
+                        "Tensor(values * 0.1, requires_grad=True)."
+                    )
+        return [(path, x) for path, x in members if _is_parameter(x)]
 
     def parameters(self) -> list[Tensor]:
         """Each parameter once: what an optimizer takes."""
@@ -241,44 +284,56 @@ class Module:
 
     def load_state_dict(self, state: "Mapping[str, ArrayLike | Tensor]") -> None:
         """Take the values that `state_dict` gave: all of them or, on an error, none."""
-        places, kept = self._places()
-        # Version 0.1 saved only the leaves in lists, tuples and dicts, and those `forward` kept.
+        places, others = self._places()
+        missing = places.keys() - state.keys()
+        unexpected = state.keys() - places.keys() - others.keys()
+        # Version 0.1 saved only the leaves in lists, tuples and dicts, so only those are required.
         walk = nested.walk(self, _in_containers)
         required = {dotted(path) for path, x in walk if isinstance(x, Tensor) and x.is_leaf}
-        missing, unexpected = (
-            places.keys() - state.keys(),
-            state.keys() - places.keys() - kept.keys(),
-        )
         if missing & required or unexpected:
             raise ValueError(
                 f"the state is for another model: it lacks {sorted(missing)} "
                 f"and has {sorted(unexpected)} too many"
             )
-        for path in state.keys() & kept.keys():
-            if np.shape(state[path]) == kept[path][0].shape:
-                places[path] = kept[path]
-        values = {
-            path: _loaded(path, state[path], places[path][0]) for path in places.keys() - missing
-        }
+        for path in state.keys() & others.keys():
+            if _fits(np.shape(state[path]), others[path].value):
+                places[path] = others[path]
+        arrays = {p: _loaded(p, state[p], places[p].value) for p in places if p not in missing}
         if missing:
             warnings.warn(
                 f"the state lacks {sorted(missing)}, which keep their values", stacklevel=2
             )
-        for path, array in values.items():
-            x, holder, key = places[path]
-            if isinstance(x, Tensor) and x.is_leaf:
+        successors: dict[int, Any] = {}  # so that an array that two layers share stays shared
+        for path, array in arrays.items():
+            x, module, inner = places[path]
+            if not isinstance(x, Tensor):
+                first = successors.setdefault(id(x), array)
+                shared = isinstance(x, np.ndarray) and np.array_equal(first, array)
+                module._put(inner, first if shared else array)
+            elif _is_parameter(x) or (x.is_leaf and path not in others and x.dtype == array.dtype):
                 buffer.assign(x, array)
             else:
-                holders.replace(holder, key, Tensor(array) if isinstance(x, Tensor) else array)
+                module._put(inner, Tensor(array))
+
+    def _put(self, path: Path, value: object) -> None:
+        old = self._children()[path[0]]
+        if (new := holders.replace(old, path[1:], value)) is not old:
+            object.__setattr__(self, str(path[0]), new)
+
+
+def _fits(shape: tuple[int, ...], x: object) -> bool:
+    """Whether an array of this shape can take the place of `x`. A number may grow into any."""
+    return not isinstance(x, Tensor | np.ndarray) or shape == x.shape
 
 
 def _loaded(path: str, saved: object, x: Any) -> Any:
-    """A copy of `saved` that can take the place of `x`."""
+    """A copy of `saved` that can take the place of `x`. Floats are never rounded to integers."""
+    dtype = x.dtype if _is_array(x) and x.dtype.kind == "f" else None
     if isinstance(x, Tensor):
         refuse_to_cut(saved, x)
-        array = snapshot(buffer.values_of(saved), x.dtype if x.dtype.kind == "f" else None)
+        array = snapshot(buffer.values_of(saved), dtype)
     else:
-        array = np.array(saved, x.dtype if x.dtype.kind == "f" else None)
-    if array.shape != x.shape:
+        array = np.array(saved, dtype)
+    if not _fits(array.shape, x):
         raise ValueError(f"`{path}` has shape {x.shape}, but {array.shape} was saved")
-    return array
+    return array if isinstance(x, Tensor | np.ndarray) else array[()]  # a number for a number
