@@ -293,3 +293,15 @@ def test_a_lent_array_that_is_still_held_stays_live(hold):
     held[0] = 7.0
     (first + (x * w).sum()).backward()
     assert_array_equal(w.grad, [7, 2])
+
+
+def test_a_table_whose_data_was_read_is_not_compared_at_each_use(monkeypatch):
+    comparisons, equal = [], np.array_equal
+    monkeypatch.setattr(np, "array_equal", lambda *a, **k: comparisons.append(1) or equal(*a, **k))
+    w = T(np.ones((50, 2)))
+    h = w * 2
+    assert h.data.sum() == 200
+    y = sum(h[i].sum() + w[i].sum() for i in range(50))
+    assert w.data.sum() == 100
+    y.backward()
+    assert len(comparisons) == 2 and w.grad.sum() == 300

@@ -162,7 +162,7 @@ def test_one_op_forward_and_backward_is_a_short_read():
     finally:
         sys.setprofile(None)
     named = {(file, name) for file, name in entered if not name.startswith("<")}
-    assert len(named) <= 17 and len({file for file, _ in entered}) <= 7
+    assert len(named) <= 16 and len({file for file, _ in entered}) <= 7
 
 
 def test_everything_public_is_documented():
@@ -180,3 +180,14 @@ def test_everything_public_is_documented():
 def test_dir_lists_only_what_works():
     x = T([[1.0]])
     assert [name for name in {*dir(x), *dir(Tensor)} if not hasattr(x, name)] == []
+
+
+def test_one_backward_counts_even_with_vjps_of_none():
+    double = tg.Op("double", lambda x: 2 * x, vjps=None, backward=lambda grad, out, x: [2 * grad])
+    assert tg.grad(lambda x: double(x) + x)(1.0) == 3
+
+
+def test_the_mean_of_more_terms_than_float16_can_count():
+    x = tg.Tensor(np.ones(70_000), requires_grad=True, dtype=np.float16)
+    x.mean().backward()
+    assert x.grad[0] == np.float16(1 / 70_000) > 0

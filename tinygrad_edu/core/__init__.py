@@ -8,6 +8,7 @@ functions.py  NumPy's signatures for the ops, and the functions composed from th
 The rest serves those four.
 
 buffer.py     lets values change without spoiling a graph that recorded them
+writes.py     what `x.data = y`, `x[key] = y` and `x += y` do
 selection.py  makes an element that was not selected contribute nothing, after a NaN
 blame.py      finds the op that caused a NaN or an infinity
 modes.py      no_grad

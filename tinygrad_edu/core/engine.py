@@ -9,7 +9,7 @@ import numpy as np
 
 from ..ops import reductions
 from ..ops.op import Array, Op, Recorder, Shape
-from .buffer import Buffer, compute, link_view, read_only, snapshots, values_of
+from .buffer import Buffer, compute, link_view, read_only, values_of
 from .coerce import ARRAY_TYPES
 from .hints import wrong_gradient
 from .modes import recording
@@ -48,7 +48,7 @@ class Node(Recorder):
         self._requires_grad = op is not None
         self._keeps_grad = False  # whether backward() fills in _grad, as it does for a weight
         self._grad: Array = None
-        self._buffer: Buffer | None = None  # for writes to .data, which must not reach `out`
+        self._buffer: Buffer | None = None  # the copy that .data gives you to write to
 
     def _apply(self, op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Any:
         """The forward pass of one op: `a * b` is `a._apply(multiply, (a, b), {})`."""
@@ -59,9 +59,8 @@ class Node(Recorder):
             for position, x in enumerate(inputs):
                 if isinstance(x, Node) and x._requires_grad and position not in op.no_gradient:
                     parents.append((position, x))
-        operands = snapshots(inputs)  # their values, safe from later changes
-        out = compute(op, operands, params, parents)  # op.forward(*operands, **params), checked
-        result = object.__new__(self.result_type)
+        operands, out = compute(op, inputs, params, parents)  # out = op.forward(*operands)
+        result = object.__new__(self.result_type)  # a blank Tensor; Tensor(out) would copy `out`
         if parents:
             Node.__init__(result, out, op, inputs, operands, params, parents, find_origin())
         else:
@@ -86,11 +85,11 @@ def topological_order(root: Node) -> list[Node]:
 def apply_rules(node: Any, upstream: Array, needed: Container[Node]) -> Any:
     """One step of the chain rule: from a node's gradient to those of its inputs, by position."""
     arguments = (upstream, node.out, *node.operands)
-    if node.op.backward:  # one function for all the inputs
+    if node.op.backward:  # a few ops, such as concatenate, have one rule for all their inputs
         return node.op.backward(*arguments, **node.params)
     grads = {}
     for position, parent in node.parents:
-        if parent in needed:
+        if parent in needed:  # tg.grad may want the gradients of only some leaves
             grads[position] = node.op.vjps[position](*arguments, **node.params)
     return grads
 
@@ -126,7 +125,7 @@ def backpropagate(
 def unbroadcast(grad: Array, shape: Shape, node: Node) -> Array:
     """Broadcasting uses each element many times, so its gradient is the sum over those uses."""
     if type(grad) is not np.ndarray and not isinstance(grad, ARRAY_TYPES):
-        raise wrong_gradient(node, grad, shape)
+        raise wrong_gradient(node, grad, shape)  # from a mistake in a user's rule
     if grad.shape == shape:
         return grad
     total, added = grad, grad.ndim - len(shape)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..ops.op import Array
 from ..ops.predicates import is_finite
-from . import buffer
+from . import buffer, writes
 from .blame import blame_value, gradients_after_nan
 from .buffer import refuse_if_changed, values_of, writable
 from .coerce import snapshot
@@ -19,13 +19,13 @@ from .engine import Node, apply_rules, backpropagate, topological_order
 from .graph import Pull
 from .hints import GradientError, HintsAtPyTorchNames, describe, listed_names, unknown_keyword
 from .methods import ArrayMethods, Operand
-from .modes import grad_mode, recording
+from .modes import recording
 from .origin import Site, site_of
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-_grad_lock = threading.RLock()  # threads may add to the same .grad
+_grad_lock = threading.RLock()
 
 
 class Tensor(Node, ArrayMethods, metaclass=HintsAtPyTorchNames):
@@ -68,12 +68,12 @@ class Tensor(Node, ArrayMethods, metaclass=HintsAtPyTorchNames):
                 "it from them outside no_grad(), without .data, .numpy(), .item() or .detach()."
             )
         order = topological_order(self)
-        wanted = {node for node in order if node._keeps_grad and node._requires_grad}
+        wanted = {node for node in order if node._keeps_grad and node._requires_grad}  # not frozen
         grads = gradients(order, seed_for(self, gradient), wanted)
-        with _grad_lock:
+        with _grad_lock:  # threads may add to the same .grad
             for node, grad in grads.items():
                 total = grad if node._grad is None else node._grad + grad
-                node._grad = writable(total, node.out.dtype)
+                node._grad = writable(total, node.out.dtype)  # a copy that is the user's own
 
     @property
     def grad(self) -> NDArray[Any] | Any:
@@ -128,7 +128,7 @@ class Tensor(Node, ArrayMethods, metaclass=HintsAtPyTorchNames):
 
     def detach(self) -> "Tensor":
         """The same values, with no graph."""
-        return from_values(buffer.snapshots([self])[0])
+        return from_values(buffer.operand_of(self))
 
     # Names
 
@@ -230,67 +230,14 @@ class Tensor(Node, ArrayMethods, metaclass=HintsAtPyTorchNames):
 
     @data.setter
     def data(self, values: Operand) -> None:
-        if values is buffer.lent_array(self) is not None:
-            return  # the end of `w.data -= step`, which has already been written
-        if self.op is not None:
-            raise GradientError(f"{describe(self)} is not a leaf; compute a new tensor instead")
-        refuse_to_cut(values, self)
-        array = snapshot(values_of(values), self.dtype if self.dtype.kind == "f" else None)
-        if array.shape != self.shape:
-            raise ValueError(f".data must keep shape {self.shape}, not {array.shape}")
-        if buffer.source_of(self) is not self and buffer.source_of(self)._keeps_grad:
-            self._writable()[...] = array  # a part of a parameter, as in `for row in w`
-        else:
-            buffer.rebind(self, array)
-
-    def _writable(self) -> Array:
-        if (lent := buffer.lend(self)) is None:
-            raise GradientError(
-                "this is a part of a tensor that has changed since; index that tensor again, or "
-                "take a .copy() to write to"
-            )
-        return lent
-
-    def _refuse_write_in_graph(self) -> None:
-        if self._in_graph():
-            raise GradientError(
-                f"{describe(self)} requires a gradient, so it cannot change in place while a graph "
-                "is recorded. Update weights under `with no_grad():`; to replace elements in a "
-                "graph, use tg.where(mask, new, x)."
-            )
+        writes.set_data(self, values)
 
     def __setitem__(self, key: object, values: Operand) -> None:
-        if self.op is not None or (isinstance(values, Tensor) and values._in_graph()):
-            raise GradientError(
-                "assigning elements would cut the graph; build a new tensor with "
-                "tg.where(mask, new, x), tg.stack or tg.concatenate, or write to a leaf's .data"
-            )
-        self._refuse_write_in_graph()
-        self._writable()[key] = values_of(values)
+        writes.set_elements(self, key, values)
 
     def _update(self, operation: Callable[[Any, Any], Self], other: Operand) -> Self:
-        """`self += other` and its kin."""
-        if self.op is not None and recording.get():
-            return operation(self, other)  # `total += loss` is `total = total + loss`
-        # As in NumPy, one element of an array is a copy. One of a parameter is not, so that
-        # `for p in w: p -= step` works.
-        is_part = buffer.is_view(self) and (self.ndim > 0 or buffer.source_of(self)._keeps_grad)
-        if self.op is not None and not is_part:
-            with grad_mode(True):  # no_grad() must not take away the graph that it has
-                return operation(self, other.detach() if isinstance(other, Tensor) else other)
-        self._refuse_write_in_graph()
-        result = operation(self, other)
-        if result.shape == self.shape and np.can_cast(result.dtype, self.dtype, "same_kind"):
-            if is_part:
-                self[...] = result.out
-            else:
-                buffer.assign(self, result.out)
-        elif result.op is None:
-            raise ValueError(
-                f"an update in place cannot turn {self.dtype} of shape {self.shape} into "
-                f"{result.dtype} of shape {result.shape}; write x = x + y"
-            )
-        return self if result.op is None else result  # the name goes on with the graph, if any
+        updated: Self = writes.update(self, operation, other)
+        return updated
 
     def __iadd__(self, other: Operand) -> Self:
         return self._update(operator.add, other)
@@ -333,18 +280,6 @@ def from_values(values: Array) -> Tensor:
     tensor = object.__new__(Tensor)
     Node.__init__(tensor, values)
     return tensor
-
-
-def refuse_to_cut(values: object, target: Tensor) -> None:
-    """Raise if copying `values` into `target` would lose another tensor's gradient."""
-    if isinstance(values, Tensor) and values._in_graph():
-        leaves = {node for node in topological_order(values) if node.op is None}
-        if leaves != {target}:  # `w.data = w - step` loses nothing
-            raise GradientError(
-                f"copying {describe(values)} into {describe(target)} would cut its graph. For the "
-                "values alone, use .detach() or no_grad(). To differentiate through it, compute "
-                "with that tensor itself, as in x @ w."
-            )
 
 
 def gradients(

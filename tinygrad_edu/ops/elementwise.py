@@ -32,7 +32,7 @@ multiply = Op(
     vjps=[lambda grad, out, a, b: grad * b, lambda grad, out, a, b: grad * a],
     doc="a * b. Its derivative is b for a, and a for b.",
     symbol="*",
-    linear=True,
+    linear=True,  # in a while b is fixed, and in b while a is
 )
 divide = Op(
     "divide",

@@ -54,7 +54,7 @@ class Op:
     need not undo broadcasting. A rule of None says that the input has no gradient; `vjps=None`
     says that the op is piecewise constant, so that its result is a plain array.
 
-    In place of `vjps`, `backward` takes the same arguments and returns a gradient for each input.
+    In place of `vjps`, `backward` takes the same arguments and returns a list of the gradients.
     That suits an op with any number of inputs, or one whose rules share work.
 
     All else is optional, and what is not stated is taken in the way that is safe.
@@ -111,13 +111,14 @@ class Op:
                 f"{self.name}: vjps is a list with one rule for each input; write [rule], or "
                 "backward=rule for one function that returns every gradient"
             )
-        self.vjps = None if self.vjps is None else list(self.vjps)
+        self.vjps = None if self.vjps is None and not self.backward else list(self.vjps or ())
         self.params = dict(self.params or {})
         if isinstance(self.forward, np.ufunc):
             self.fresh = True
             self.elementwise |= not self.forward.signature
         self.linear |= self.moves
         self.tame |= self.linear
+        # The positions of the inputs that get no gradient, such as the condition of `where`.
         self.no_gradient = {i for i, rule in enumerate(self.vjps or ()) if rule is None}
         self.rule_count = math.inf if self.backward and not self.vjps else len(self.vjps or ())
         if self.doc:
