@@ -17,6 +17,7 @@ LAYERS = [
     ("Conv2d", (2, 3, (2, 3), (2, 1), (1, 2), (1, 2)), {"bias": False}, (2, 2, 5, 4)),
     ("Conv2d", (1, 2, (2, 4)), {"padding": "same", "dilation": (3, 1)}, (1, 3, 4)),
     ("Conv2d", (2, 1, 1, 3, "valid"), {}, (1, 2, 5, 4)),
+    ("Conv2d", (1, 1, 2, (2,), np.array([1, 0])), {}, (1, 1, 3, 4)),
     ("MaxPool2d", (2,), {}, (2, 2, 5, 4)),
     ("MaxPool2d", ((3, 2), 1, 1, (1, 2)), {}, (2, 4, 4)),
     ("AvgPool2d", (2,), {}, (2, 2, 5, 4)),
@@ -114,6 +115,34 @@ def test_tied_maxima_go_to_the_first_as_in_pytorch(torch, shape):
     x = np.random.default_rng(0).integers(2, size=shape) - 1.0
     theirs = torch.nn.functional.max_pool2d
     assert_like_torch(torch, lambda x: nn.max_pool2d(x, 3, 2, 1), lambda x: theirs(x, 3, 2, 1), x)
+
+
+def test_a_convolution_of_bytes_does_not_wrap_around():
+    image, kernel = np.full((1, 2, 2), 200, np.uint8), np.full((1, 1, 2, 2), 2, np.uint8)
+    assert nn.conv2d(image, kernel).item() == 1600
+    assert nn.conv2d(image > 0, kernel > 0).item() == 4
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("f2", 2.0**9), ("f4", 2.0**70), ("f8", 2.0**600)])
+def test_normalisation_where_the_squares_overflow(dtype, scale):
+    values, upstream = np.array([1.0, 2.0, 4.0]), [1.0, 0.0, -2.0]
+    small, large = Tensor(values, True), Tensor(values * scale, True, dtype)
+    expected, result = nn.layer_norm(small, 3, eps=0), nn.layer_norm(large, 3, eps=np.float64(1e-5))
+    expected.backward(upstream)
+    result.backward(upstream)
+    tolerance = 50 * np.finfo(dtype).eps
+    assert result.dtype == dtype
+    assert_allclose(result.numpy(), expected.numpy(), tolerance)
+    assert_allclose(large.grad * scale, small.grad, atol=tolerance / 4)
+
+
+@pytest.mark.parametrize("backend", [None, "numpy", "numba"])
+def test_a_batch_with_a_nan_leaves_the_running_statistics(backend):
+    layer = nn.BatchNorm1d(1, momentum=None)
+    forward = jit(layer, backend=backend) if backend else layer
+    for last in 3.0, np.nan, 3.0:
+        assert np.isnan(forward(np.array([[1.0], [last]])).numpy()).all() == np.isnan(last)
+    assert (layer.running_mean, layer.running_var, layer.num_batches_tracked) == (2, 2, 2)
 
 
 @pytest.mark.parametrize("padding_idx", [None, -1])
@@ -222,7 +251,7 @@ def test_repr_modules_and_modes():
     assert repr(model).splitlines() == [
         "Sequential()",
         "  0: Sequential()",
-        "    0: Conv2d(weight: (2, 1, 3, 3), bias: (2,), stride=(1, 1), padding=1, "
+        "    0: Conv2d(weight: (2, 1, 3, 3), bias: (2,), stride=(1, 1), padding=(1, 1), "
         "dilation=(1, 1))",
         "    1: BatchNorm2d(weight: (2,), bias: (2,), num_features=2, eps=1e-05, momentum=0.1)",
         "    2: MaxPool2d(kernel_size=2, stride=2, padding=0, dilation=1)",
@@ -283,6 +312,7 @@ def test_a_step_compiles_with_the_plain_steps_masks(backend):
         (nn.LSTMCell(3, 2), [(5, 4, 3)], r"LSTMCell wants one step"),
         (nn.RNNCell(3, 2), [(4, 3), (1, 2)], r"RNNCell wants a state of shape \(4, 2\)"),
         (nn.Flatten(), [(3,)], r"Flatten wants"),
+        (nn.scaled_dot_product_attention, [(2, 1, 1), (3, 1, 1), (1, 1)], r"batch .* \(3, 1, 1\)"),
         (
             nn.scaled_dot_product_attention,
             [(2, 3), (4, 2), (4, 2)],
@@ -312,6 +342,13 @@ def test_a_wrong_shape_names_the_layer(layer, shapes, message):
         (lambda: nn.LayerNorm(2, epsilon=1), "takes no epsilon="),
         (lambda: nn.Conv2d(2, 2, 0), "from 1 up as kernel_size"),
         (lambda: nn.Conv2d(2, 2, 3, 2, "same"), "stride of 1"),
+        (lambda: nn.Linear(2, 2, device="cuda"), "Linear lacks PyTorch's device="),
+        (lambda: nn.Linear(32 / 4, 2), "whole number from 1 up as n_in, not 8.0"),
+        (lambda: nn.MaxPool2d(0), "MaxPool2d needs .* kernel_size"),
+        (lambda: nn.AvgPool2d(2, padding=2), "at most half"),
+        (lambda: nn.LayerNorm(2, eps=-1), "as eps"),
+        (lambda: nn.BatchNorm1d(2, momentum=9), r"0\.\.1 as momentum"),
+        (lambda: nn.Embedding(2, 2, 1.0), "as padding_idx"),
         (lambda: nn.Dropout(2), r"0\.\.1"),
         (lambda: nn.Embedding(2, 2)([-1]), "takes 0 to 1"),
         (lambda: nn.Embedding(2, 2)([0.5]), "integers"),

@@ -1,6 +1,5 @@
 """Check and convert what layers are given."""
 
-import numbers
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -48,7 +47,7 @@ def refuse_lacking(owner: str, **given: object) -> None:
             )
 
 
-def wrong_shape(wanted: str, got: Shape) -> ValueError:
+def wrong_shape(wanted: str, *got: Shape) -> ValueError:
     """The error for an input that does not fit the layer, or the function, that is running."""
     calls = calls_of(find_origin())
     layers = [call for call in calls[-2:] if call.path is not None]
@@ -56,25 +55,39 @@ def wrong_shape(wanted: str, got: Shape) -> ValueError:
     if layers:
         layer = layers[-1].name + (f" `{layers[-1].path}`" if layers[-1].path else "")
         who = layer if layers[-1] is calls[-1] else f"{who}, in {layer},"
-    return ValueError(f"{who} wants {wanted}, but got shape {got}")
+    return ValueError(f"{who} wants {wanted}, but got shape {' and '.join(map(str, got))}")
 
 
 def whole_number(owner: str, name: str, value: object, least: int = 1) -> int:
     """`value`, if it is a whole number that is large enough."""
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
         raise ValueError(f"{owner} needs a whole number from {least} up as {name}, not {value!r}")
     return int(value)
 
 
 def pair(owner: str, name: str, value: object, least: int = 1) -> tuple[int, int]:
     """A number for the height and one for the width, from two or from one for both."""
-    first, second = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
-    return whole_number(owner, name, first, least), whole_number(owner, name, second, least)
+    given = value.tolist() if isinstance(value, np.ndarray) else value
+    both = given if isinstance(given, tuple | list) and len(given) in (1, 2) else [given]
+    return whole_number(owner, name, both[0], least), whole_number(owner, name, both[-1], least)
+
+
+def number(owner: str, name: str, value: float, most: float = np.inf) -> float:
+    """`value`, if it lies in 0..most, as a Python float: NumPy's would widen float32."""
+    if not 0 <= value <= most:
+        raise ValueError(f"{owner} needs a number in 0..{most} as {name}, not {value!r}")
+    return float(value)
 
 
 def as_tensor(x: Operand) -> Tensor:
     """`x` itself, or a constant that holds it."""
     return x if isinstance(x, Tensor) else Tensor(x)
+
+
+def as_floats(x: Operand) -> Tensor:
+    """As `as_tensor`, in floats: sums of 8-bit pixels would wrap around."""
+    x = as_tensor(x)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
 def generator(rng: Rng) -> "np.random.Generator":

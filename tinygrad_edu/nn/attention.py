@@ -1,5 +1,7 @@
 """Attention: each query takes a mean of the values, weighted by how well their keys match it."""
 
+from itertools import zip_longest
+
 import numpy as np
 
 from ..core.functions import named
@@ -34,6 +36,9 @@ def scaled_dot_product_attention(
         raise wrong_shape(f"a key of shape (..., S, {q.shape[-1]})", k.shape)
     if v.shape[-2:-1] != k.shape[-2:-1]:
         raise wrong_shape(f"a value of shape (..., {k.shape[-2]}, V)", v.shape)
+    for lengths in zip_longest(q.shape[-3::-1], k.shape[-3::-1], v.shape[-3::-1], fillvalue=1):
+        if len({1, *lengths}) > 2:
+            raise wrong_shape("batch axes that broadcast together", q.shape, k.shape, v.shape)
     if is_causal and attn_mask is not None:
         raise ValueError("give attn_mask or is_causal=True, and not both; combine them in the mask")
 

@@ -11,6 +11,7 @@ from .arguments import (
     DType,
     Pair,
     Rng,
+    as_floats,
     as_tensor,
     generator,
     pair,
@@ -18,7 +19,7 @@ from .arguments import (
     uniform,
     whole_number,
     wrong_shape,
-)  # fmt: skip
+)
 from .module import Module
 
 Two = tuple[int, int]
@@ -28,7 +29,7 @@ Margins = tuple[Two, Two]  # above and below, left and right
 def _patches(
     x: Tensor, size: Two, stride: Two, margins: Margins, dilation: Two, fill: float
 ) -> Tensor:
-    """The windows of each image, with shape (kh, kw, rows, columns, C, N).
+    """The windows of each image, with shape (kh, kw, C, rows, columns, N).
 
     With the batch last, NumPy's inner loops run over many images and not along one short row.
     """
@@ -40,33 +41,38 @@ def _patches(
         raise wrong_shape(
             f"images of at least {spans[0]} by {spans[1]} with their padding", x.shape
         )
-    images = (x if x.ndim == 4 else x[None]).transpose(2, 3, 1, 0)
-    if tuple(padded) != images.shape[:2]:
-        inside = tuple(slice(m[0], m[0] + n) for n, m in zip(images.shape, margins, strict=False))
-        images = scatter_add(images, key=inside, shape=(*padded, *images.shape[2:]))
+    images = (x if x.ndim == 4 else x[None]).transpose(1, 2, 3, 0)
+    channels, height, width, batch = images.shape
+    if padded != [height, width]:
+        (top, _), (left, _) = margins
+        inside = slice(None), slice(top, top + height), slice(left, left + width)
+        images = scatter_add(images, key=inside, shape=(channels, *padded, batch))
         if fill:
-            border = np.full((*padded, 1, 1), fill, images.dtype)
+            border = np.full((1, *padded, 1), fill, images.dtype)
             border[inside] = 0
             images = images + border
-    return windows(images, size=size, stride=stride, dilation=dilation)
+    patches = windows(images.transpose(1, 2, 0, 3), size=size, stride=stride, dilation=dilation)
+    return patches.transpose(0, 1, 4, 2, 3, 5)
 
 
 def _images(y: Tensor, like: Tensor) -> Tensor:
-    """From (rows, columns, C, N) back to the layout of the input."""
-    images = y.transpose(3, 2, 0, 1)
+    """From (C, rows, columns, N) back to the layout of the input."""
+    images = y.transpose(3, 0, 1, 2)
     return images if like.ndim == 4 else images[0]
 
 
 def _margins(owner: str, padding: Pair | str, size: Two, stride: Two, dilation: Two) -> Margins:
-    if padding == "same":
-        if stride != (1, 1):
-            raise ValueError(f'{owner} needs a stride of 1 for padding="same", not {stride}')
-        rows, columns = (d * (k - 1) for k, d in zip(size, dilation, strict=True))
-        return (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)
-    if isinstance(padding, str) and padding != "valid":
+    if not isinstance(padding, str):
+        rows, columns = pair(owner, "padding", padding, least=0)
+        return (rows, rows), (columns, columns)
+    if padding == "valid":
+        return (0, 0), (0, 0)
+    if padding != "same":
         raise ValueError(f'{owner} takes "same", "valid" or numbers as padding, not {padding!r}')
-    rows, columns = (0, 0) if padding == "valid" else pair(owner, "padding", padding, least=0)
-    return (rows, rows), (columns, columns)
+    if stride != (1, 1):
+        raise ValueError(f'{owner} needs a stride of 1 for padding="same", not {stride}')
+    rows, columns = (d * (k - 1) for k, d in zip(size, dilation, strict=True))
+    return (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)
 
 
 @named
@@ -84,7 +90,7 @@ def conv2d(
     `weight` has shape (filters, C, kh, kw), and `bias` (filters,).
     """
     refuse_lacking("conv2d", groups=groups)
-    x, weight = as_tensor(input), as_tensor(weight)
+    x, weight = as_tensor(input), as_floats(weight)
     if weight.ndim != 4:
         raise wrong_shape("a weight of shape (filters, C, kh, kw)", weight.shape)
     filters, channels, kh, kw = weight.shape
@@ -93,34 +99,27 @@ def conv2d(
     stride, dilation = pair("conv2d", "stride", stride), pair("conv2d", "dilation", dilation)
     margins = _margins("conv2d", padding, (kh, kw), stride, dilation)
     patches = _patches(x, (kh, kw), stride, margins, dilation, fill=0)
-    rows, columns, _, batch = patches.shape[2:]
+    rows, columns, batch = patches.shape[3:]
     # With each window as a column, all the dot products are one matrix product.
-    matrix = patches.transpose(4, 0, 1, 2, 3, 5).reshape(channels * kh * kw, rows * columns * batch)
-    y = weight.reshape(filters, channels * kh * kw) @ matrix
+    matrix = patches.reshape(kh * kw * channels, rows * columns * batch)
+    y = weight.transpose(0, 2, 3, 1).reshape(filters, len(matrix)) @ matrix
     if bias is not None:
         if (bias := as_tensor(bias)).shape != (filters,):
             raise wrong_shape(f"a bias of shape ({filters},)", bias.shape)
         y = y + bias.reshape(filters, 1)
-    return _images(y.reshape(filters, rows, columns, batch).transpose(1, 2, 0, 3), x)
+    return _images(y.reshape(filters, rows, columns, batch), x)
 
 
-def _pool_patches(
-    owner: str,
-    x: Tensor,
-    size: Pair,
-    stride: Pair | None,
-    padding: Pair,
-    dilation: Pair,
-    fill: float,
-) -> Tensor:
+def _pool_window(
+    owner: str, size: Pair, stride: Pair | None, padding: Pair, dilation: Pair = 1
+) -> tuple[Two, Two, Margins, Two]:
+    """A pooling's arguments, checked, in the form that `_patches` takes."""
     size = pair(owner, "kernel_size", size)
     stride = size if stride is None else pair(owner, "stride", stride)
     rows, columns = pair(owner, "padding", padding, least=0)
     if 2 * rows > size[0] or 2 * columns > size[1]:
         raise ValueError(f"{owner} takes a padding of at most half of {size}, not {padding}")
-    x = x if x.dtype.kind == "f" else x.astype(np.float64)
-    margins = (rows, rows), (columns, columns)
-    return _patches(x, size, stride, margins, pair(owner, "dilation", dilation), fill)
+    return size, stride, ((rows, rows), (columns, columns)), pair(owner, "dilation", dilation)
 
 
 @named
@@ -135,8 +134,8 @@ def max_pool2d(
 ) -> Tensor:
     """The largest element of each window, which gets the gradient. A tie goes to the first."""
     refuse_lacking("max_pool2d", ceil_mode=ceil_mode, return_indices=return_indices)
-    x = as_tensor(input)
-    patches = _pool_patches("max_pool2d", x, kernel_size, stride, padding, dilation, fill=-np.inf)
+    x, window = as_floats(input), _pool_window("max_pool2d", kernel_size, stride, padding, dilation)
+    patches = _patches(x, *window, fill=-np.inf)
     kh, kw, *others = patches.shape
     return _images(first_max(patches.reshape(kh * kw, *others)), x)
 
@@ -168,7 +167,9 @@ class Conv2d(Module):
         self.kernel_size = kh, kw = pair("Conv2d", "kernel_size", kernel_size)
         self.stride = pair("Conv2d", "stride", stride)
         self.dilation = pair("Conv2d", "dilation", dilation)
-        self.padding = padding
+        self.padding = (
+            padding if isinstance(padding, str) else pair("Conv2d", "padding", padding, least=0)
+        )
         _margins("Conv2d", padding, self.kernel_size, self.stride, self.dilation)  # to fail early
         rng, fan_in = generator(rng), in_channels * kh * kw
         self.weight = uniform(rng, fan_in, (out_channels, in_channels, kh, kw), dtype)
@@ -194,6 +195,7 @@ class MaxPool2d(Module):
         ceil_mode: bool = False,
     ) -> None:
         refuse_lacking("MaxPool2d", return_indices=return_indices, ceil_mode=ceil_mode)
+        _pool_window("MaxPool2d", kernel_size, stride, padding, dilation)  # to fail early
         self.kernel_size, self.padding, self.dilation = kernel_size, padding, dilation
         self.stride = kernel_size if stride is None else stride
 
@@ -222,11 +224,12 @@ class AvgPool2d(Module):
             count_include_pad=count_include_pad,
             divisor_override=divisor_override,
         )
+        _pool_window("AvgPool2d", kernel_size, stride, padding)  # to fail early
         self.kernel_size, self.padding = kernel_size, padding
         self.stride = kernel_size if stride is None else stride
 
     def forward(self, x: Operand) -> Tensor:
         """From shape (N, C, H, W) to (N, C, rows, columns)."""
-        x = as_tensor(x)
-        patches = _pool_patches("AvgPool2d", x, self.kernel_size, self.stride, self.padding, 1, 0)
-        return _images(patches.mean(axis=(0, 1)), x)
+        x = as_floats(x)
+        window = _pool_window("AvgPool2d", self.kernel_size, self.stride, self.padding)
+        return _images(_patches(x, *window, fill=0).mean(axis=(0, 1)), x)

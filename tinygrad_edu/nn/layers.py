@@ -16,11 +16,12 @@ from .arguments import (
     Rng,
     as_tensor,
     generator,
+    number,
     refuse_lacking,
     uniform,
     whole_number,
     wrong_shape,
-)  # fmt: skip
+)
 from .module import Module
 
 
@@ -28,10 +29,16 @@ class Linear(Module):
     """x @ weight + bias. Both start uniform in ±1/sqrt(n_in); `rng` is a Generator or a seed."""
 
     def __init__(
-        self, n_in: int, n_out: int, bias: bool = True, rng: Rng = None, dtype: DType = np.float64
+        self,
+        n_in: int,
+        n_out: int,
+        bias: bool = True,
+        rng: Rng = None,
+        dtype: DType = np.float64,
+        **lacking: object,
     ) -> None:
-        if n_in < 1 or n_out < 1:
-            raise ValueError(f"Linear needs at least one input and output, not {n_in} and {n_out}")
+        refuse_lacking("Linear", **lacking)
+        n_in, n_out = whole_number("Linear", "n_in", n_in), whole_number("Linear", "n_out", n_out)
         if not isinstance(bias, bool):
             raise TypeError(f"bias is True or False, not {bias!r}; for a seed, write rng=")
         rng = generator(rng)
@@ -40,10 +47,8 @@ class Linear(Module):
 
     def forward(self, x: Operand) -> Tensor:
         """From shape (..., n_in) to (..., n_out)."""
-        try:
-            product = self.weight.__rmatmul__(
-                x
-            )  # x @ weight, which a DataFrame would not hand over
+        try:  # x @ weight, spelled so that a DataFrame cannot take the product itself
+            product = self.weight.__rmatmul__(x)
         except ValueError:
             wanted = f"an input of shape (..., {len(self.weight)})"
             raise wrong_shape(wanted, as_tensor(x).shape) from None
@@ -55,6 +60,8 @@ class Embedding(Module):
 
     The vector of `padding_idx` starts at 0, and gets no gradient.
     """
+
+    _shown = ("padding_idx",)
 
     def __init__(
         self,
@@ -71,7 +78,7 @@ class Embedding(Module):
         self.embedding_dim = whole_number("Embedding", "embedding_dim", embedding_dim)
         table = generator(rng).standard_normal((rows, embedding_dim))
         if padding_idx is not None:
-            if not -rows <= padding_idx < rows:
+            if whole_number("Embedding", "padding_idx", padding_idx, least=-rows) >= rows:
                 raise ValueError(f"Embedding has {rows} rows, and no padding_idx={padding_idx}")
             table[padding_idx] = 0
         self.padding_idx = None if padding_idx is None else padding_idx % rows
@@ -115,9 +122,7 @@ class Dropout(Module):
 
     def __init__(self, p: float = 0.5, inplace: bool = False, *, rng: Rng = None) -> None:
         refuse_lacking("Dropout", inplace=inplace)
-        if not 0 <= p <= 1:
-            raise ValueError(f"Dropout takes a probability in 0..1, not {p}")
-        self.p, self.rng = float(p), generator(rng)
+        self.p, self.rng = number("Dropout", "p", p, most=1), np.random.default_rng(rng)
 
     def forward(self, x: Operand) -> Tensor:
         """The same shape as x."""

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..core.buffer import values_of
 from ..core.functions import named
 from ..core.methods import Operand
 from ..core.tensor import Tensor
 from ..ops.op import Shape
-from .arguments import DType, as_tensor, refuse_lacking, whole_number, wrong_shape
+from ..ops.predicates import is_finite
+from .arguments import DType, as_tensor, number, refuse_lacking, whole_number, wrong_shape
 from .module import Module
 
 
@@ -18,7 +20,11 @@ def _standardize(x: Tensor, axes: Shape, eps: float) -> tuple[Tensor, Tensor, Te
     mean = x.mean(axes, keepdims=True)
     centered = x - mean
     var = centered.square().mean(axes, keepdims=True)
-    return centered / (var + eps).sqrt(), mean, var
+    if is_finite(values_of(var)):
+        return centered / (var + eps).sqrt(), mean, var
+    # The squares may have overflowed, and x / inf would be 0. `std` and `hypot` scale them first.
+    std = x.std(axes, keepdims=True)
+    return centered / np.hypot(std, math.sqrt(eps)), mean, std.astype(np.float64).square()
 
 
 def _shape(owner: str, lengths: int | Sequence[int]) -> Shape:
@@ -41,7 +47,8 @@ def layer_norm(
     for name, given in ("weight", weight), ("bias", bias):
         if given is not None and as_tensor(given).shape != shape:
             raise wrong_shape(f"a {name} of shape {shape}", as_tensor(given).shape)
-    y, _, _ = _standardize(x, tuple(range(x.ndim - len(shape), x.ndim)), eps)
+    axes = tuple(range(x.ndim - len(shape), x.ndim))
+    y, _, _ = _standardize(x, axes, number("layer_norm", "eps", eps))
     y = y if weight is None else y * weight
     return y if bias is None else y + bias
 
@@ -63,7 +70,7 @@ class LayerNorm(Module):
     ) -> None:
         refuse_lacking("LayerNorm", **lacking)
         self.normalized_shape = shape = _shape("LayerNorm", normalized_shape)
-        self.eps = float(eps)
+        self.eps = number("LayerNorm", "eps", eps)
         self.weight = Tensor(np.ones(shape), True, dtype) if elementwise_affine else None
         self.bias = Tensor(np.zeros(shape), True, dtype) if elementwise_affine and bias else None
 
@@ -88,9 +95,10 @@ class _BatchNorm(Module):
         dtype: DType = np.float64,
         **lacking: object,
     ) -> None:
-        refuse_lacking(type(self).__name__, **lacking)
-        self.num_features = n = whole_number(type(self).__name__, "num_features", num_features)
-        self.eps, self.momentum = float(eps), momentum
+        refuse_lacking(name := type(self).__name__, **lacking)
+        self.num_features = n = whole_number(name, "num_features", num_features)
+        self.eps = number(name, "eps", eps)
+        self.momentum = None if momentum is None else number(name, "momentum", momentum, most=1)
         self.track_running_stats = track_running_stats
         self.weight = Tensor(np.ones(n), True, dtype) if affine else None
         self.bias = Tensor(np.zeros(n), True, dtype) if affine and bias else None
@@ -109,7 +117,8 @@ class _BatchNorm(Module):
             if x.size < 2 * n:
                 raise wrong_shape("two or more values for each channel, unless in eval()", x.shape)
             y, mean, var = _standardize(x, (0, *range(2, x.ndim)), self.eps)
-            if self.track_running_stats:
+            # One NaN would stay in the running statistics for good, and spoil every prediction.
+            if self.track_running_stats and is_finite(values_of(var)):
                 self._track(mean, var, math.prod(x.shape) // n)
         else:
             std = np.sqrt(self.running_var + self.eps)

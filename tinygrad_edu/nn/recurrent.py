@@ -13,7 +13,7 @@ from .arguments import (
     uniform,
     whole_number,
     wrong_shape,
-)  # fmt: skip
+)
 from .module import Module
 
 
@@ -51,9 +51,9 @@ class _Cell(Module):
 
     def _mix(self, x: Tensor, h: Tensor) -> Tensor:
         z = x @ self.weight_ih.T + h @ self.weight_hh.T
-        return (
-            z if self.bias_ih is None or self.bias_hh is None else z + (self.bias_ih + self.bias_hh)
-        )
+        if self.bias_ih is None or self.bias_hh is None:
+            return z
+        return z + (self.bias_ih + self.bias_hh)
 
 
 class RNNCell(_Cell):
@@ -100,6 +100,7 @@ class LSTMCell(_Cell):
         x, n = as_tensor(input), self.hidden_size
         h, c = [self._state(x, given) for given in hx or (None, None)]
         z = self._mix(x, h)
-        write, keep, candidate, show = [z[..., i * n : (i + 1) * n] for i in range(4)]
-        c = keep.sigmoid() * c + write.sigmoid() * candidate.tanh()
-        return show.sigmoid() * c.tanh(), c
+        # The input gate, the forget gate, the candidate memory and the output gate.
+        i, f, g, o = [z[..., k * n : (k + 1) * n] for k in range(4)]
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        return o.sigmoid() * c.tanh(), c

@@ -42,7 +42,8 @@ def _places(
 
 
 def _overlap_add(parts: Array, shape: Shape, stride: Shape, dilation: Shape) -> Array:
-    out = np.zeros(shape, parts.dtype)
+    # With its axes in the same order in memory as those of the parts, the sums run in long loops.
+    out = np.zeros_like(parts[(0,) * len(stride)], shape=shape)
     for offset, place in _places(parts.shape, stride, dilation):
         out[place] += parts[offset]
     return out
