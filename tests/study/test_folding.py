@@ -88,6 +88,13 @@ def test_a_closed_group_is_red_if_the_fault_is_in_it():
     assert draw(h.sum()).svg.count("box culprit") == 1
 
 
+def test_a_formula_never_names_the_wrong_box():
+    model = nn.Sequential(nn.Linear(2, 2, rng=0))
+    svg = draw(model(Tensor([1.0, 2.0], True) * 2).sum()).svg
+    assert "0.v1 = v1 @ weight" in svg
+    assert "0.out = 0.v1 + bias" in svg
+
+
 def test_rows_that_are_unpacked_have_their_own_names():
     def loss(x):
         q, _, v = x

@@ -11,7 +11,7 @@ import numpy as np
 from . import formulas, text
 from .folding import Part
 from .groups import Group
-from .places import relative, stem_of
+from .places import relative, stem_of, within
 from .record import Record, Value
 from .worked import digits_for
 
@@ -57,7 +57,7 @@ class Captions:
         shapes = {x.data.shape for x in values}
         shape = "shapes vary" if len(shapes) > 1 else str(last.data.shape or "scalar")
         if group:
-            kind, what = self._made_by(group, part if len(values) > 1 else None)
+            kind, what = self._made_by(group, part.paths[last], part if len(values) > 1 else None)
         else:
             kind, what = ("input" if last.kind == "result" else last.kind), ""
         if part.is_carried:
@@ -83,7 +83,7 @@ class Captions:
             lines["grad"] = self.gradient(grads)
         return lines
 
-    def _made_by(self, group: Group, merged: Part | None) -> tuple[str, str]:
+    def _made_by(self, group: Group, path: str, merged: Part | None) -> tuple[str, str]:
         """What kind of op or group it is, and its formula: for every pass, if they are `merged`."""
         kind, longest = text.shorten(text.printable(group.title), 24), 11 if self.is_compact else 20
         if group.kind == "line":
@@ -99,7 +99,10 @@ class Captions:
             return kind, ""
 
         def name(value: Value) -> str:  # each name is cut alone, so that no operator is lost
-            local = stem_of(relative(value.name, group.path))
+            local = relative(value.name, group.path)
+            if self.record.by_name.get(within(path, local), value) is not value:
+                local = relative(value.name, path)  # another box of the view has the short name
+            local = stem_of(local)
             sources = [x for x in merged.inputs if value in x.values] if merged else []
             if sources and self.of(sources[0])["title"] == VARIOUS:
                 return VARIOUS
@@ -113,7 +116,8 @@ class Captions:
         if self.is_compact and len(formula) > 14:
             formula = re.sub(r"(?<=\w)([(\[]).{2,}([)\]])$", r"\1…\2", formula)
             if group.kind == "composite":
-                formula = f"{text.shorten(text.printable(group.title), 14)}(…)"
+                is_last = group.ops.stop == len(self.record.results)  # a loss keeps its long name
+                formula = f"{text.shorten(text.printable(group.title), 40 if is_last else 14)}(…)"
         return kind, _cut(formula, 48)
 
     def _digits(self, value: Value) -> int:

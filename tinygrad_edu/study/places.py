@@ -46,7 +46,7 @@ def names_by_place(names: Names, nodes: Sequence[Node], ops: Sequence[Group]) ->
             continue
         op, stem, mark = op_of[keys[0]], stems[keys[0]], "#" * (len(keys) > 1)
         if stem is None or stem + mark in taken:
-            start = f"{stem}_" if stem else _within(op.path, _letter(names, keys[0]))
+            start = f"{stem}_" if stem else within(op.path, _letter(names, keys[0]))
             numbered = (f"{start}{n}" for n in counts[start])
             stem = next(name for name in numbered if not {name, name + "#"} & taken)
         taken.add(stem + mark)
@@ -55,7 +55,8 @@ def names_by_place(names: Names, nodes: Sequence[Node], ops: Sequence[Group]) ->
     return result
 
 
-def _within(path: str, name: str) -> str:
+def within(path: str, name: str) -> str:
+    """The full name of something inside the module at `path`."""
     return f"{path}.{name}" if path else name
 
 
@@ -79,12 +80,12 @@ def _stem(names: Names, keys: list[int], op: Group) -> str | None:
         if group.ops.stop != op.ops.stop or (group.kind == "loop" and module):
             break
         if group.is_outcome and group.spot.assigned:
-            assigned = _within(outer.path, group.spot.assigned)
+            assigned = within(outer.path, group.spot.assigned)
         is_returned |= group.is_outcome and group.spot is op.spot and op.spot.is_returned
         if group.kind == "module" and group.path != outer.path:
             module = f"{group.path}.out" if group.path.replace(".", "").isdigit() else group.path
     if is_returned and any(group.title == f"{op.spot.code.co_name}()" for group in op.outwards()):
-        function = _within(op.path, op.spot.code.co_name)
+        function = within(op.path, op.spot.code.co_name)
     return (module if len(keys) == 1 else None) or assigned or variable or module or function
 
 
