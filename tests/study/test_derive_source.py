@@ -101,10 +101,29 @@ def test_a_comparison_is_computed_anew(name):
 def test_a_mask_that_cannot_be_traced_is_an_argument():
     x = Tensor([1.0, 4.0], True, name="x")
     edited = x > 0
-    edited[0] = False
+    edited &= x < 9  # which changes nothing at these values
     derivation = derive(tg.where((x > 0) & (x < 2), x, 0).sum() + (x * edited).sum(), x)
     assert list(derivation.arguments) == ["mask1", "edited"]
     assert "pass anew: mask1" in " ".join(derivation.source.split())
+
+
+def test_a_mask_edited_inside_a_function_is_an_argument():
+    def clipped(x):
+        inside = x > 0
+        inside &= x < 9
+        return x * inside
+
+    x = Tensor([1.0, 4.0], True)
+    assert list(derive(clipped(x).sum(), x).arguments) == ["mask1"]
+
+
+def test_a_largest_value_is_found_again_to_the_last_bit():
+    rng = np.random.default_rng(0)
+    x = Tensor(rng.normal(size=(4, 4)), True)
+    function = derive(np.linalg.norm(x, 2), x).function
+    for other in rng.normal(size=(10, 4, 4)):  # NumPy's own norm rounds another way for most
+        u, _, vh = np.linalg.svd(other)
+        np.testing.assert_allclose(function(other), np.outer(u[:, 0], vh[0]))
 
 
 def test_a_mask_does_not_keep_its_graph_alive():

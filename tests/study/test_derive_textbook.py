@@ -68,6 +68,11 @@ FORMS = {
     "root = np.sqrt(var + eps); r = 1 / root; xhat = xmu * r; gamma * xhat + beta, "
     "[x, gamma, beta], g": [f"({CENTRED}) * r * gamma", "(g * xhat).sum(axis=0)", "g.sum(axis=0)"],
     "r = (x.var(0) + eps) ** -0.5; xhat = (x - x.mean(0)) * r; xhat, x, g": f"({CENTRED}) * r",
+    "std = x.std(0); gamma * (x - x.mean(0)) / std + beta, [x, gamma], g": [
+        f"({CENTRED}) * gamma / std",
+        "(g * xhat).sum(axis=0)",
+    ],
+    "std = x.std(0); (x - x.mean(0)) / std * gamma, x, g": f"({CENTRED}) * gamma / std",
     "std = x.std(0, ddof=1); xhat = (x - x.mean(0)) / std; xhat, x, g": (
         "(g - g.mean(axis=0) - xhat * (g * xhat).sum(axis=0) / 4) / std"
     ),
@@ -103,12 +108,12 @@ FORMS = {
     # Matrix calculus
     "v @ A @ v / 2, v": "(A + A.T) @ v / 2",
     "0.5 * v @ (A @ v) - b @ v, v": "(A + A.T) @ v / 2 - b",
-    "(v - a) @ A @ (v - a), v": "(A + A.T) @ (v - a)",
+    "0.5 * (v - a).T @ A @ (v - a), v": "(A + A.T) @ (v - a) / 2",
     "a @ X @ b, X": "np.outer(a, b)",
     "((X @ A.T - B) ** 2).sum() / 2, X": "(X @ A.T - B) @ A",
     "np.trace(X), X": "np.eye(3)",
     "np.trace(A @ X @ B), X": "A.T @ B.T",
-    "np.trace(X.T @ A @ X), X": "(A + A.T) @ X",
+    "np.trace(0.5 * X.T @ A @ X), X": "(A + A.T) @ X / 2",
     "np.trace(X @ X @ X), X": "3 * (X.T @ X.T)",
     "Y = np.linalg.inv(X); np.trace(Y @ A), X": "-Y.T @ A.T @ Y.T",
     "Y = np.linalg.inv(X); a @ Y @ b, X": "-Y.T @ np.outer(a, b) @ Y.T",
@@ -168,10 +173,9 @@ def test_a_constant_that_adds_up_to_one_by_chance_is_not_relied_on():
 @pytest.mark.parametrize("layer", [nn.BatchNorm1d(3, affine=False), nn.LayerNorm(3, 1e-5, False)])
 def test_the_librarys_normalisation_layers(layer):
     x, g = Tensor(np.arange(12.0).reshape(4, 3) ** 2, True), np.sin(np.arange(12)).reshape(4, 3)
-    xhat = layer(x)
     along = ROWS if isinstance(layer, nn.LayerNorm) else "axis=0"
     expected = f"(g - g.mean({along}) - xhat * (g * xhat).mean({along})) / "
-    assert derive(xhat, x, g).formula.startswith(expected)
+    assert derive(layer(x) + 1, x, g).formula.startswith(expected)
 
 
 def test_a_layers_other_inputs_are_leaves():

@@ -12,6 +12,7 @@ import sympy
 from ...ops import elementwise as ew
 from ...ops import reductions
 from ...ops.op import Shape
+from ...ops.products import matmul
 from ...ops.structure import astype, broadcast_to
 from ...symbolic import Expr
 from .expressions import dtype_of, fits, is_arithmetic, is_number, is_reshape, shape_of, trimmed
@@ -142,6 +143,13 @@ class Algebra:
         """The term of a value of the forward pass."""
         if (term := self._arithmetic(expr)) is not None:
             return term
+        if is_reshape(expr) and shape_of(expr) == shape_of(expr.inputs[0]):  # a vector's .T
+            return self.of[expr.inputs[0]]
+        if expr.op is matmul and expr not in self.named:  # 0.5 * x @ A is read as (0.5 * x) @ A
+            (j, a), (k, b) = (self.scalars_out(self.of[x]) for x in expr.inputs)
+            if j * k != 1:
+                factors = map(self.array, (a, b), map(shape_of, expr.inputs))
+                return j * k * self.terms.symbol(self.build.apply(matmul, *factors))
         if is_reshape(expr) and self.of[expr.inputs[0]].is_Symbol:
             (original,) = self.terms.atoms_of(self.of[expr.inputs[0]])
             if trimmed(shape_of(original)) == trimmed(shape_of(expr.inputs[0])):

@@ -10,17 +10,18 @@ import numpy as np
 from ...core.buffer import values_of
 from ...core.comparisons import Recipe, recipe_of
 from ...core.engine import Node
-from ...ops import is_built_in
+from ...ops import is_built_in, reductions
 from ...ops.elementwise import divide, multiply
 from ...ops.op import Array
 from ...ops.predicates import PREDICATES
-from ...ops.reductions import mean
 from ...ops.structure import Slot, gather, transpose
 from ...symbolic import Expr, ordered, variable
 from ..names import Names
 from ..relations import COPY, FORMS, Relation, same
 from .calls import TracedCall, numpy_call
 from .expressions import ARANGE, Builder, is_number
+
+EXTREMES = (reductions.max, reductions.min)
 
 
 class Forward:
@@ -81,6 +82,19 @@ class Forward:
         self.values[self.upstream], self.names[self.upstream] = None, str(self.upstream.name)
         return self.upstream
 
+    def regroup(self, expr: Expr, factor: Expr, other: Expr) -> Expr:
+        """From now on, factor * other / c is factor * (other / c). Returns the part in brackets."""
+        assert expr.op is not None
+        part = self.build.apply(expr.op, other, expr.inputs[1])
+        expr.op, expr.inputs = multiply, (factor, part)
+        self.values = dict.fromkeys(ordered(self.values))
+        return part
+
+    def suggest(self, expr: Expr, name: str) -> None:
+        """A better name than v1, for a value that the user did not name."""
+        if expr not in (self.root, *self.labelled):
+            self.names[expr] = self._fresh(name)
+
     def spell_calls(self) -> None:
         """From now on, np.var(x) is one call, and not the ops that it is made of."""
         for expr, call in self._spelt.items():
@@ -100,7 +114,9 @@ class Forward:
         for position, parent in node.parents:
             self.exprs.setdefault(parent, operands[position])
         own = Expr(node.out, node.op, operands, node.params)
-        if node.op is mean and not np.ndim(node.operands[0]):  # NumPy gives a scalar no axis
+        if node.op is reductions.mean and not np.ndim(
+            node.operands[0]
+        ):  # NumPy gives a scalar no axis
             own.params = node.params | {"axis": None}
         expr = own if is_wanted else self.build.share(own)  # sigmoid(h), written twice, is one p
         if id(node) in self._names.chosen:
@@ -109,7 +125,8 @@ class Forward:
             self.names[expr] = self._names[id(node)]
         self.names.setdefault(expr, self._names[id(node)])
         self.exprs[node] = expr
-        if call and traced in self._calls[call.key].spelt:
+        # The rule of max looks for its result among its inputs, and NumPy may round another way.
+        if call and traced in self._calls[call.key].spelt and node.op not in EXTREMES:
             self._spelt[expr] = self._calls[call.key].spelt[traced]
 
     def _given(self, x: Any, user: Node) -> Expr:
@@ -150,11 +167,8 @@ class Forward:
             computed = given.op and given in self.exprs
             return self.exprs[given] if computed else self._variable(name, value)
         # An index that is a mask sets shapes, so it has to stay as it was recorded.
-        recipe = None if node.op is gather else recipe_of(given)
+        recipe = None if node.op is gather else recipe_of(given, node)
         if recipe and (mask := self._compared(recipe, node)) and same(mask.value, value):
-            if name not in self._generated:
-                self.labelled.add(mask)
-                self.names.setdefault(mask, name)
             return mask
         if name in self._generated and _counts_rows(node, position):
             return self.build.apply(ARANGE, len(value))

@@ -1,9 +1,9 @@
 """Which values go by a name, and so get a line and a gradient of their own."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from ...ops.elementwise import divide, multiply
+from ...ops.elementwise import divide, exp, multiply
 from ...ops.products import matmul
 from ...ops.reductions import softmax
 from ...symbolic import Expr, ordered
@@ -13,13 +13,19 @@ from .forward import Forward
 SHORT, LONG = 3, 20  # `1 - p` needs no name; past 20 names and ops, a value gets one
 
 
-def landmarks(forward: Forward, gradients: Mapping[Expr, Expr]) -> set[Expr]:
+def landmarks(
+    forward: Forward, gradients: Mapping[Expr, Expr], normalised: Collection[Expr]
+) -> set[Expr]:
     """The values that go by a name. The others are written out where they are used."""
+    cores = dict.fromkeys(_without_gain(x, forward) for x in normalised)
+    for x in cores:
+        if x not in forward.names or (x.op is divide and x.inputs[0].op is not exp):
+            forward.suggest(x, "xhat")
     uses = Counter(x for expr in forward.values for x in set(expr.inputs))
     backward = [x for x in ordered(gradients.values()) if x not in forward.values]
     read = {forward.scaled.get(x, x) for expr in backward for x in expr.inputs}
     activated = {x for e in forward.values if _is_function(e) for x in e.inputs}
-    named = {forward.root, *forward.wanted, *forward.labelled}
+    named = {forward.root, *forward.wanted, *forward.labelled, *normalised, *cores}
     layers: set[Expr] = set()  # a matrix product, and arithmetic on it
     for expr in forward.values:
         if expr not in forward.names:
@@ -28,7 +34,6 @@ def landmarks(forward: Forward, gradients: Mapping[Expr, Expr]) -> set[Expr]:
             layers.add(expr)
         length = size(expr, named, LONG)
         worth_a_name = length > SHORT and uses[expr] > 1
-        worth_a_name |= expr in gradients and is_normalised(expr, gradients)
         if expr in read:
             plain = expr.op is matmul or (is_arithmetic(expr) and not _is_scaled(expr, forward))
             worth_a_name |= _is_function(expr) or _is_quotient(expr)
@@ -51,6 +56,17 @@ def is_normalised(expr: Expr, gradients: Mapping[Expr, Expr]) -> bool:
         passed = (x for x in scales if x.op and (x.op.elementwise or is_reshape(x)))
         scales = list({x for scale in passed for x in scale.inputs if x in gradients})
     return False
+
+
+def _without_gain(expr: Expr, forward: Forward) -> Expr:
+    """Python reads gamma * x / std from the left, so it never computes x / std. Bring that out."""
+    product = expr.inputs[0]
+    if expr.op is softmax or product.op is not multiply or product in forward.labelled:
+        return expr
+    for gain, x in product.inputs, product.inputs[::-1]:
+        if shape_of(gain) != shape_of(x) == shape_of(expr) and not is_number(gain):
+            return forward.regroup(expr, gain, x)
+    return expr
 
 
 def _is_function(expr: Expr) -> bool:

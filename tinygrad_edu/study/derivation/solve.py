@@ -12,7 +12,7 @@ from ...core.graph import Flow, subgraph
 from ...core.hints import GradientError, describe
 from ...core.selection import has_nan, selected_gradients
 from ...core.tensor import Tensor, seed_for
-from ...ops.elementwise import positive
+from ...ops.elementwise import multiply, positive
 from ...ops.op import Array
 from ...symbolic import Expr, constant, ordered
 from ..names import Names
@@ -118,15 +118,19 @@ def _solution(
     forward: Forward, gradients: dict[Expr, Expr], shortener: Shortener | None
 ) -> Solution:
     """Each named value's gradient twice: from the gradients just after it, and in full."""
-    named = landmarks(forward, gradients)
+    normalised = [x for x in forward.values if x in gradients and is_normalised(x, gradients)]
+    named = landmarks(forward, gradients, normalised)
     stops = {gradient: x for x, gradient in gradients.items() if x in named}
     if forward.upstream is None and forward.root not in forward.wanted:
         del stops[gradients[forward.root]]  # it is 1
     if shortener is None:
         steps = [Step(value, x, x.inputs[0], x.inputs[0]) for x, value in stops.items()]
         return Solution(forward, named, steps, {}, simplified=False)
+    # gamma * xhat is written out even if it has a name, so that gamma can leave a sum.
+    products = [x for x in named if x.op is multiply]
+    gains = {x for x in products if any(is_normalised(part, gradients) for part in x.inputs)}
     by_links = ArrayAlgebra(forward, named, Shortener(0))
-    in_full = ArrayAlgebra(forward, named, shortener)
+    in_full = ArrayAlgebra(forward, named - gains, shortener)
     done: dict[Expr, Step] = {}
     names = set(named)
     for expr in ordered(stops):
@@ -143,7 +147,7 @@ def _solution(
         names.add(name)
         by_links.rename(expr, name)
         length = size(formula, names, LONGEST)
-        if length > SHORT and is_normalised(value, gradients):
+        if length > SHORT and value in normalised:
             # It would be written out several times, unless it cancels as -y / p does against p.
             if cost(in_full.tidy(in_full.of[expr] * in_full.of[value])) > cost(in_full.of[expr]):
                 names.add(short := Expr(name.value, WHOLE, (name,)))

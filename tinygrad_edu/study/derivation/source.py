@@ -19,6 +19,7 @@ from .masking import Masking
 from .writer import Writer, broken, helpers
 
 SPELLED_OUT = (CALL, *REDUCTIONS, *vars(structure).values())  # as methods, indexing and the like
+INEQUALITIES = [PREDICATES[f] for f in (np.less, np.less_equal, np.greater, np.greater_equal)]
 
 
 class Source(NamedTuple):
@@ -30,7 +31,7 @@ class Source(NamedTuple):
 def source(solution: Solution, several: bool, recorded_masks: bool = False) -> Source:
     """The function returns a tuple of gradients if `several` were asked for.
 
-    With `recorded_masks` it is only for checking: its comparisons keep their recorded results.
+    With `recorded_masks` it is only for checking: its inequalities keep their recorded results.
     """
     forward = solution.forward
     hints = {x: forward.names[x] for x in solution.named}
@@ -39,7 +40,7 @@ def source(solution: Solution, several: bool, recorded_masks: bool = False) -> S
     results = [_cast(step.name.inputs[0], dtype_of(step.value)) for step in solution.results]
     parts, masking = ordered(results), Masking(forward.build, forward.values)
     hints |= helpers(parts, hints)
-    plain = {x: constant(x.value) for x in parts if recorded_masks and x.op in PREDICATES.values()}
+    plain = {x: constant(x.value) for x in parts if recorded_masks and x.op in INEQUALITIES}
     results = [_in_numpy(x, plain)[x] for x in results]
     hints = {plain[x]: hint for x, hint in reversed(hints.items()) if x in plain}
     order = ordered(results)
