@@ -25,6 +25,7 @@ np.empty(31 << 20, np.uint8)
 NARROW = 64  # columns
 TALL = 64  # rows
 SMALL = 20_000  # elements
+BLOCK = 512  # terms of a sum
 
 
 def in_floats(f: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -42,7 +43,7 @@ def in_floats(f: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
 def at_least_zero(x: Array) -> Array:
     """np.maximum(x, 0), which with a number as one operand does not use vector instructions."""
-    if type(x) is np.ndarray and x.size > SMALL // 4 and x.dtype.char in "fd":
+    if type(x) is np.ndarray and x.size > 2000 and x.dtype.char in "fd":
         return x.clip(0, np.inf)
     return np.maximum(x, 0)
 
@@ -64,12 +65,28 @@ def suits_dot(a: Array, b: Array) -> bool:
 
 
 def matmul(a: Array, b: Array) -> Array:
+    """np.matmul(a, b)."""
     if suits_dot(a, b):
         return a.dot(b)
     if type(a) is type(b) is np.ndarray and a.ndim > 2 and b.ndim == 2 and a.size:
         # NumPy would take a small product for each matrix of the batch, at twice the time.
         return np.matmul(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])
-    return np.matmul(a, b)
+    return _in_blocks(a, b) if _has_few_long_sums(a, b) else np.matmul(a, b)
+
+
+def _has_few_long_sums(a: Array, b: Array) -> bool:
+    """As a small layer's gradient has, over a long batch."""
+    if not (type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 2 and a.shape[1] == len(b)):
+        return False
+    sums, terms = len(a) * b.shape[1], len(b)
+    return sums < 2000 and terms >= 8 * BLOCK and sums * terms > 2e6 and a.dtype.char in "fd"
+
+
+def _in_blocks(a: Array, b: Array) -> Array:
+    """a @ b as a sum of small products, on which BLAS is several times as fast."""
+    n = len(b) // BLOCK * BLOCK
+    left, right = a[:, :n].reshape(len(a), -1, BLOCK), b[:n].reshape(-1, BLOCK, b.shape[1])
+    return (left.swapaxes(0, 1) @ right).sum(0) + a[:, n:] @ b[n:]
 
 
 def _as_matrix(x: Array, axis: Any, adds: bool) -> tuple[Array, bool] | None:
