@@ -65,11 +65,13 @@ def contents(value: Any) -> Mapping[Any, Any] | None:
 def declared(value: object) -> dict[str, Any]:
     """The attributes that `vars` leaves out: slots, and those set in the body of a class."""
     found = {}
-    for base in reversed(value.__class__.__mro__):
+    for base in reversed(value.__class__.__mro__[:-1]):
         for name, member in vars(base).items():
+            if type(member) is types.FunctionType or name.startswith("__"):
+                continue
             if isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(base):
                 found[name] = getattr(value, name, None)
-            elif not name.startswith("__") and not hasattr(type(member), "__get__"):  # no method
+            elif not hasattr(type(member), "__get__"):  # as a property has
                 found[name] = member
     return found
 

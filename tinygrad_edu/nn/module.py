@@ -1,5 +1,6 @@
 """Module: finds the parameters among its attributes, and saves and loads its state."""
 
+import reprlib
 import warnings
 from collections.abc import Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, Self, TypeGuard, TypeVar
@@ -62,7 +63,7 @@ def _anywhere(value: object) -> Mapping[Any, Any] | None:
     if isinstance(value, Module):
         unset = {k: x for k, x in holders.declared(value).items() if k not in vars(value)}
         return holders.without_plain_values({**unset, **value._children()})
-    return holders.contents(value)
+    return None if isinstance(value, Tensor) else holders.contents(value)
 
 
 class _Forward(Protocol[P, T]):
@@ -114,22 +115,25 @@ class Module:
             paths = [dotted(path) for path, _ in self._values() if path[0] == name]
             super().__setattr__("_state_paths", self._state_paths.union(paths))
 
+    @reprlib.recursive_repr()
     def __repr__(self) -> str:
-        modules = {path: x for path, x in self._members() if isinstance(x, Module)}
-        parts: dict[str, list[str]] = {path: [] for path in modules}
-        lines = {}
+        own, layers = [], self._layers()
+        inner = tuple(f"{path}." for path in layers)
         for path, x in self._members():
-            owner = max((p for p in modules if path.startswith(f"{p}.") or not p), key=len)
-            name = path.removeprefix(owner).lstrip(".")
-            if isinstance(x, Module):
-                depth = sum(path.startswith(f"{p}.") or not p for p in modules)
-                lines[path] = f"{'  ' * depth}{name}: " if path else ""
-            elif _is_parameter(x):
-                parts[owner].append(f"{name}: {x.shape}")
-        for path, module in modules.items():
-            parts[path] += [f"{name}={getattr(module, name)!r}" for name in module._shown]
-            lines[path] += f"{type(module).__name__}({', '.join(parts[path])})"
-        return "\n".join(lines.values())
+            if _is_parameter(x) and not path.startswith(inner):
+                own.append(f"{path}: {x.shape}")
+        own += [f"{name}={getattr(self, name)!r}" for name in self._shown]
+        lines = [f"{type(self).__name__}({', '.join(own)})"]
+        lines += [f"{path}: {getattr(x, '__name__', x)}" for path, x in layers.items()]
+        return "\n".join(lines).replace("\n", "\n  ")
+
+    def _layers(self) -> Mapping[str, object]:
+        """The modules in this one that are not inside another of them."""
+        found: dict[str, object] = {}
+        for path, x in self._members()[1:]:
+            if isinstance(x, Module) and not path.startswith(tuple(f"{p}." for p in found)):
+                found[path] = x
+        return found
 
     # Finding what it holds
 
