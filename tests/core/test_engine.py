@@ -191,3 +191,18 @@ def test_the_mean_of_more_terms_than_float16_can_count():
     x = tg.Tensor(np.ones(70_000), requires_grad=True, dtype=np.float16)
     x.mean().backward()
     assert x.grad[0] == np.float16(1 / 70_000) > 0
+
+
+@pytest.mark.parametrize("backward", [lambda grad, *_: grad, lambda grad, *_: [grad]])
+def test_one_backward_must_give_a_gradient_for_each_input(backward):
+    outer = tg.Op("outer", np.outer, backward=backward)
+    with pytest.raises(ValueError, match="a gradient for each of its inputs"):
+        outer(T([1, 2]), T([3, 4])).sum().backward()
+
+
+@pytest.mark.parametrize("rows", [8192, 9001])
+def test_a_weights_gradient_over_a_long_batch(rows):
+    rng = np.random.default_rng(0)
+    x, upstream, w = rng.normal(size=(rows, 30)), rng.normal(size=(rows, 9)), T(np.ones((30, 9)))
+    (x @ w).backward(upstream)
+    np.testing.assert_allclose(w.grad, x.T @ upstream, atol=1e-10)

@@ -11,7 +11,7 @@ from ..ops import reductions
 from ..ops.op import Array, Op, Recorder, Shape
 from .buffer import Buffer, compute, link_view, read_only, values_of
 from .coerce import ARRAY_TYPES
-from .hints import wrong_gradient
+from .hints import one_for_each_input, wrong_gradient
 from .modes import recording
 from .origin import Origin, find_origin
 
@@ -86,7 +86,7 @@ def apply_rules(node: Any, upstream: Array, needed: Container[Node]) -> Any:
     """One step of the chain rule: from a node's gradient to those of its inputs, by position."""
     arguments = (upstream, node.out, *node.operands)
     if node.op.backward:  # a few ops, such as concatenate, have one rule for all their inputs
-        return node.op.backward(*arguments, **node.params)
+        return one_for_each_input(node, node.op.backward(*arguments, **node.params))
     grads = {}
     for position, parent in node.parents:
         if parent in needed:  # tg.grad may want the gradients of only some leaves

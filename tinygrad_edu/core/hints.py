@@ -90,6 +90,16 @@ def wrong_gradient(node: Any, grad: Any, shape: Shape) -> ValueError:
     )
 
 
+def one_for_each_input(node: Any, grads: Any) -> Any:
+    """What an op's `backward` returned. A lone array would be read as one gradient per row."""
+    if not isinstance(grads, (list, tuple)) or len(grads) <= node.parents[-1][0]:
+        raise ValueError(
+            f"the backward function of {node.op.name} must return a list with a gradient for each "
+            f"of its inputs, of which there are {len(node.operands)}; for one, write [gradient]"
+        )
+    return grads
+
+
 def unknown_keyword(function: str, keywords: Collection[str]) -> TypeError:
     """The error for keywords that we lack, with our spelling if there is one."""
     given = " or ".join(f"{keyword}=" for keyword in sorted(keywords))
