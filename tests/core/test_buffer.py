@@ -305,3 +305,21 @@ def test_a_table_whose_data_was_read_is_not_compared_at_each_use(monkeypatch):
     assert w.data.sum() == 100
     y.backward()
     assert len(comparisons) == 2 and w.grad.sum() == 300
+
+
+def test_adding_a_result_into_a_part_of_a_constant_changes_nothing():
+    x = Tensor(np.zeros((2, 2)))
+    for key in 0, (0, 0):
+        with pytest.raises(GradientError, match="cut the graph"):
+            x[key] += T(1) * 2
+    assert not x.any()
+
+
+def test_a_written_slice_cannot_be_written_after_its_source_is_replaced():
+    w = Tensor(np.zeros((2, 2)))
+    row = w[0]
+    row[0] = 1
+    w.data = np.full((2, 2), 5.0)
+    with pytest.raises(GradientError, match="index that tensor again"):
+        row[1] = 2
+    assert row.tolist() == [1, 0] and (w == 5).all()

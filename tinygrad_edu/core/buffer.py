@@ -29,11 +29,12 @@ AnyTensor = Any  # a Node or a Tensor, which cannot be imported here: their modu
 class Buffer:
     """What a tensor has once it is lent, or if it is a view."""
 
-    __slots__ = ("lent", "view")
+    __slots__ = ("lent", "view", "within")
 
     def __init__(self, lent: Array, view: tuple[AnyTensor, Op, dict[str, Any]] | None) -> None:
         self.lent = lent  # the writable array that .data gave out, or None
         self.view = view  # the source, and the op and keywords that take this part of it
+        self.within: Array = None  # for a lent view, the source's lent array that it is a part of
 
     def references(self) -> int:
         return sys.getrefcount(self.lent)
@@ -196,7 +197,7 @@ def lent_array(x: AnyTensor) -> Array:
 def lend(x: AnyTensor) -> Array:
     """The values, as an array that the user may write to; None for a view that is out of date."""
     whole, steps = x, []  # go up to a tensor that is lent or is no view, then take the parts again
-    while lent_array(whole) is None and is_view(whole):
+    while is_view(whole) and not _is_lent_part(whole):
         whole, op, params = whole._buffer.view
         steps.append((op, params))
     if whole._buffer is None:
@@ -210,8 +211,17 @@ def lend(x: AnyTensor) -> Array:
                 part = op(whole, key=(*key, ...)) if key else whole
         if not np.array_equal(part, x.out, equal_nan=True):
             return None
-        x._buffer.lent = part
+        x._buffer.lent, x._buffer.within = part, lent_array(source_of(x))
     return part
+
+
+def _is_lent_part(view: AnyTensor) -> bool:
+    """Whether a view is lent. It stops being so once its source has been given a new array."""
+    buffer = view._buffer
+    if buffer.lent is not None and buffer.within is not lent_array(source_of(view)):
+        view.out = view.out if view.op else snapshot(buffer.lent)
+        buffer.lent = buffer.within = None
+    return buffer.lent is not None
 
 
 def assign(x: AnyTensor, values: Array) -> None:

@@ -52,6 +52,11 @@ def update(x: AnyTensor, operation: Callable[[Any, Any], Any], other: Any) -> An
         with grad_mode(True):  # no_grad() must not take away the graph that it has
             return operation(x, buffer.operand_of(other))
     _refuse_if_in_graph(x)
+    if is_part and _in_graph(other):
+        raise GradientError(
+            "updating a part of another tensor would cut the graph; write a = a + b, or build the "
+            "whole with tg.where(mask, new, x), tg.stack or tg.concatenate"
+        )
     result = operation(x, other)
     if result.shape == x.shape and np.can_cast(result.dtype, x.dtype, "same_kind"):
         if is_part:
