@@ -3,11 +3,14 @@
 import contextlib
 import inspect
 import re
+import sys
 
 import numpy as np
 
 from docs.pages import ROOT
+from tinygrad_edu.core.dispatch import full_name
 from tinygrad_edu.core.functions import FUNCTIONS
+from tinygrad_edu.numpy_functions.registry import IMPLEMENTED
 from tinygrad_edu.ops import REAL, TABLE, Domain
 from tinygrad_edu.ops.predicates import PREDICATES
 from tinygrad_edu.ops.structure import Slot
@@ -75,6 +78,15 @@ These have no rule of their own. They are written in
 [losses](api.md#losses) in [losses.py](../tinygrad_edu/losses.py).
 
 {composites}
+
+## NumPy's functions
+
+These take Tensors too, as do the ufuncs among the elementwise ops and the functions of
+[the API](api.md#functions). Each is listed with the parameters that it honours after its first,
+and any other is an error. `np.unstack` and the `outer` method of every binary ufunc also work.
+[NumPy](numpy.md) has the limits.
+
+{numpy}
 
 ## Functions with no gradient
 
@@ -164,6 +176,22 @@ def composite_row(name, function):
     return [f"`{name}`", function.__doc__.splitlines()[0].replace("*", r"\*")]
 
 
+def numpy_rows():
+    """One row for each module of numpy_functions."""
+    calls = {}
+    for theirs, ours in IMPLEMENTED.items():
+        is_outer_method = theirs.__name__ == "outer" and hasattr(theirs, "__self__")
+        if not is_outer_method and theirs.__name__ != "unstack":  # which NumPy 2.0 lacks
+            module = sys.modules[getattr(ours, "func", ours).__module__]
+            rest = ", ".join(list(inspect.signature(ours).parameters)[1:])
+            name = full_name(theirs).removeprefix("np.")
+            text = f"`{name}`" + f" ({rest})" * bool(rest and not isinstance(theirs, np.ufunc))
+            calls.setdefault(module, []).append(text)
+    for module, texts in sorted(calls.items(), key=lambda item: item[0].__name__):
+        file = module.__name__.rpartition(".")[2] + ".py"
+        yield [f"[{file}](../tinygrad_edu/numpy_functions/{file})", ", ".join(sorted(texts))]
+
+
 def markdown():
     ops = TABLE.values()
     return TEXT.format(
@@ -181,5 +209,6 @@ def markdown():
             ["Function", "What it gives"],
             [composite_row(name, f) for name, f in FUNCTIONS.items() if name not in TABLE],
         ),
+        numpy=table(["Source", "Functions"], list(numpy_rows())),
         predicates=", ".join(f"`{op.name}`" for op in PREDICATES.values()),
     )

@@ -8,7 +8,7 @@ gradient then has the same structure.
 """
 
 import contextlib
-import itertools
+import operator
 from collections.abc import Callable, Container, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -59,23 +59,21 @@ def _arrays(tree: Nested) -> tuple[dict[nested.Path, Any], nested.Rebuild]:
 class _Call:
     """One recorded call of a function, with some of its arguments as variables."""
 
-    def __init__(self, f: Function, args: Sequence[Nested], argnums: Argnums) -> None:
-        numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-        if not numbers or not all(-len(args) <= i < len(args) for i in numbers):
-            raise TypeError(f"argnums={argnums} does not fit {len(args)} positional arguments")
+    def __init__(
+        self, f: Function, args: Sequence[Nested], argnums: Argnums, kwargs: Any = None
+    ) -> None:
         args, outer_mode = list(args), recording.get()
         start = Node(None).serial  # whatever is older than this lies outside the call
-        with grad_mode(True):
-            for i in {i % len(args) for i in numbers}:
-                args[i] = nested.map_leaves(self._variable, args[i], nested.array_children)
-            chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in numbers)
+        before = recording.set(True)
+        try:
             # `pack` puts a list with one result for each variable into the arguments' structure.
-            variables, self.pack = _arrays(chosen)
-            self.variables: list[Tensor] = list(variables.values())
-            result = f(*args)
+            self.variables, self.pack = self._make_variables(args, argnums)
+            result = f(*args, **kwargs or {})
+        finally:
+            recording.reset(before)
         for x in self.variables:
             x._keeps_grad = False  # the call is over, so nobody else can ask for this gradient
-        if isinstance(result, tuple | dict):
+        if isinstance(result, (tuple, dict)):
             raise TypeError(
                 f"the function returned a {type(result).__name__}; return one tensor (tg.stack)"
             )
@@ -87,8 +85,24 @@ class _Call:
             )
         self.graph = topological_order(self.result)
         # If the caller may differentiate what we return, it has to come with a graph.
-        older = itertools.takewhile(lambda node: node.serial < start, self.graph)
-        self.nested = outer_mode and any(node._keeps_grad for node in older)
+        self.nested = outer_mode and self.graph[0].serial < start
+        if self.nested:  # unless all that is older belongs to calls that are over
+            self.nested = any(node._keeps_grad and node.serial < start for node in self.graph)
+
+    @classmethod
+    def _make_variables(cls, args: list[Nested], argnums: Argnums) -> tuple[list[Tensor], Any]:
+        """Replace the arrays in the chosen arguments by variables."""
+        if argnums == 0 and args and type(args[0]) in (np.ndarray, float, Tensor):  # the usual call
+            args[0] = cls._variable(args[0])
+            return args[:1], operator.itemgetter(0)
+        numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+        if not numbers or not all(-len(args) <= i < len(args) for i in numbers):
+            raise TypeError(f"argnums={argnums} does not fit {len(args)} positional arguments")
+        for i in {i % len(args) for i in numbers}:
+            args[i] = nested.map_leaves(cls._variable, args[i], nested.array_children)
+        chosen = args[argnums] if isinstance(argnums, int) else tuple(args[i] for i in numbers)
+        variables, pack = _arrays(chosen)
+        return list(variables.values()), pack
 
     @staticmethod
     def _variable(x: Any) -> Tensor | None:
@@ -109,20 +123,29 @@ class _Call:
     def pull(self, root: Tensor, seed: Array, record: bool) -> list[Array]:
         """The gradient of `root`, which comes from the result, for each variable."""
         wanted: set[Node] = set(self.variables)
-        order = subgraph(self.graph if root is self.result else topological_order(root), wanted)
-        grads: dict[Node, Array] = {}
-        with grad_mode(record):
-            if order:
-                grads = gradients(order, seed, wanted, record_rules if record else apply_rules)
+        order = self.graph if root is self.result else topological_order(root)
+        # If there are other leaves, leave out what does not come from a variable.
+        if [x for x in order if x.op is None and x not in wanted]:
+            order = subgraph(order, wanted)
+        before = recording.set(record)
+        try:
+            pull = record_rules if record else apply_rules
+            grads = gradients(order, seed, wanted, pull) if order else {}
             return [
                 self.derivative(grads[x] if x in grads else np.zeros(x.shape), x, record)
                 for x in self.variables
             ]
+        finally:
+            recording.reset(before)
+
+    def gradient(self) -> Nested:
+        """The gradient of the scalar result, in the structure of the arguments."""
+        return self.pack(self.pull(self.result, seed_for(self.result, None), self.nested))
 
     @classmethod
     def derivative(cls, value: Array, x: Tensor, record: bool) -> Array:
         """A derivative for x, as the caller gets it."""
-        value = cls.export(value, x.dtype, record)
+        value = cls.export(value, x.out.dtype, record)
         # A constant derivative still belongs to the graph: its own derivative is 0.
         return where(False, x, value) if record and not value.requires_grad else value
 
@@ -140,9 +163,8 @@ def value_and_grad(f: Function, argnums: Argnums = 0) -> Callable[..., tuple[Arr
     """A function that returns the scalar f(*args) and its gradient."""
 
     def value_and_gradient(*args: Nested, **kwargs: object) -> tuple[Array, Nested]:
-        call = _Call(lambda *args: f(*args, **kwargs), args, argnums)
-        grads = call.pull(call.result, seed_for(call.result, None), call.nested)
-        return call.value(), call.pack(grads)
+        call = _Call(f, args, argnums, kwargs)
+        return call.value(), call.gradient()
 
     return value_and_gradient
 
@@ -155,8 +177,7 @@ def grad(f: Function, argnums: Argnums = 0) -> Function:
     >>> grad(lambda p: (p["w"] * p["b"]).sum())({"w": [1.0, 2.0], "b": np.array([3.0])})
     {'w': array([3., 3.]), 'b': array([3.])}
     """
-    both = value_and_grad(f, argnums)
-    return lambda *args, **kwargs: both(*args, **kwargs)[1]
+    return lambda *args, **kwargs: _Call(f, args, argnums, kwargs).gradient()
 
 
 def vjp(f: Function, *args: Nested) -> tuple[Array, Function]:
@@ -266,7 +287,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     """
 
     def jacobian_of_f(*args: Nested, **kwargs: object) -> Nested:
-        call = _Call(lambda *args: f(*args, **kwargs), args, argnums)
+        call = _Call(f, args, argnums, kwargs)
         blocks = _by_columns(call) if _has_cheaper_columns(call) else None
         return call.pack(blocks or _by_rows(call.result, call.variables, call.nested))
 
@@ -280,7 +301,7 @@ def hessian(f: Function, argnums: Argnums = 0) -> Function:
     """
 
     def hessian_of_f(*args: Nested, **kwargs: object) -> Nested:
-        call = _Call(lambda *args: f(*args, **kwargs), args, argnums)
+        call = _Call(f, args, argnums, kwargs)
         grads = call.pull(call.result, seed_for(call.result, None), record=True)
         return call.pack([call.pack(_by_rows(g, call.variables, call.nested)) for g in grads])
 

@@ -76,13 +76,20 @@ def gradients(f, n):
     weights = rng.normal(size=np.shape(f(np, x, c)))
     ours = tg.grad(lambda x: np.sum(f(np, x, c) * weights))
     theirs = autograd.grad(lambda x: anp.sum(f(anp, x, c) * weights))
+    x_ours, c_ours, weights_ours = map(tg.Tensor, (x, c, weights))  # so that no call copies them
+    uncopied = tg.grad(lambda x: np.sum(f(np, x, c_ours) * weights_ours))
     leaf = torch.tensor(x, requires_grad=True)
     c_torch, weights_torch = torch.tensor(c), torch.tensor(weights)
 
     def with_torch():
         return torch.autograd.grad((f(TORCH, leaf, c_torch) * weights_torch).sum(), leaf)[0].numpy()
 
-    return {"ours": lambda: ours(x), "autograd": lambda: theirs(x), "PyTorch": with_torch}
+    return {
+        "ours": lambda: ours(x),
+        "ours, on Tensors": lambda: uncopied(x_ours),
+        "autograd": lambda: theirs(x),
+        "PyTorch": with_torch,
+    }
 
 
 def jacobians():

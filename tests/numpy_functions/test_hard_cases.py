@@ -169,6 +169,7 @@ def test_large_products_go_through_matmul(subscripts):
         (lambda x: np.quantile([1, 2], x / 9), "would cut its graph"),
         (lambda x: np.pad(x, 1, constant_values=x[0]), "would cut its graph"),
         (lambda x: np.nan_to_num(x * np.nan, nan=x[0]), "has no rule"),
+        (lambda x: x.cumsum(dim=0), "write axis="),
         (np.fft.rfft, "np.fft.rfft works with complex numbers"),
         (lambda x: la.eig(np.diag(x)), "complex numbers.*eigh"),
         (lambda x: np.convolve(x, [1j]), "real numbers"),

@@ -38,7 +38,9 @@ def enlarged(op, shapes, params):
         return [(2, LARGE), shapes[1]], params | wide
     if op.shapes in ("reshape", "broadcast_to"):
         return [grown(shapes[0])], {"shape": (-1,) if op.view else (2, *grown(shapes[0]))}
-    if re.match(r"[(\[]", str(op.shapes)) and op.name != "windows":  # a stack of matrices
+    if re.match(r"[(\[]", str(op.shapes)) and not {"axis", "size"} & set(
+        params
+    ):  # a stack of matrices
         return [(LARGE // 2, *shape) for shape in shapes], params
     return [grown(shape) for shape in shapes], params
 

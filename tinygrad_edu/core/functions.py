@@ -103,6 +103,8 @@ def _integers(values: Sequence[Any]) -> Shape:
 
 def axes_of(x: Array, axis: Axis) -> Shape:
     """The axes that a reduction takes away, counted from the front."""
+    if type(axis) is int:
+        return (normalize_axis_index(axis, x.ndim),)
     return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
 
 

@@ -173,32 +173,34 @@ class ArrayMethods(Recorder):
 
     # These are defined in numpy_functions/, which NumPy's own function leads to.
 
-    def _as_numpy_does(self, function: Callable[..., Any], *args: object) -> Array:
-        return function(self, *args)
+    def _as_numpy_does(self, function: Callable[..., Any], *args: object, **options: object) -> Array:
+        if "dim" in options:
+            raise unknown_keyword(function.__name__, ["dim"])
+        return function(self, *args, **options)
 
-    def cumsum(self, axis: int | None = None) -> Self:
+    def cumsum(self, axis: int | None = None, **options: object) -> Self:
         """The running sums, as `np.cumsum` gives. Its derivative is 1 for each term of each."""
-        return self._as_numpy_does(np.cumsum, axis)
+        return self._as_numpy_does(np.cumsum, axis, **options)
 
-    def cumprod(self, axis: int | None = None) -> Self:
+    def cumprod(self, axis: int | None = None, **options: object) -> Self:
         """The running products, as `np.cumprod` gives. Its derivative is right at zeros too."""
-        return self._as_numpy_does(np.cumprod, axis)
+        return self._as_numpy_does(np.cumprod, axis, **options)
 
-    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Self:
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1, **options: object) -> Self:
         """The elements [i, i + offset] of two axes, as `np.diagonal` gives."""
-        return self._as_numpy_does(np.diagonal, offset, axis1, axis2)
+        return self._as_numpy_does(np.diagonal, offset, axis1, axis2, **options)
 
-    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Self:
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1, **options: object) -> Self:
         """The sum of a diagonal, as `np.trace` gives. Its derivative is the identity matrix."""
-        return self._as_numpy_does(np.trace, offset, axis1, axis2)
+        return self._as_numpy_does(np.trace, offset, axis1, axis2, **options)
 
-    def repeat(self, repeats: Operand, axis: int | None = None) -> Self:
+    def repeat(self, repeats: Operand, axis: int | None = None, **options: object) -> Self:
         """Each element several times, as `np.repeat` gives. PyTorch's `repeat` is `np.tile`."""
-        return self._as_numpy_does(np.repeat, repeats, axis)
+        return self._as_numpy_does(np.repeat, repeats, axis, **options)
 
-    def take(self, indices: Operand, axis: int | None = None) -> Self:
+    def take(self, indices: Operand, axis: int | None = None, **options: object) -> Self:
         """The elements at `indices` along an axis, as `np.take` gives."""
-        return self._as_numpy_does(np.take, indices, axis)
+        return self._as_numpy_does(np.take, indices, axis, **options)
 
     def matmul(self, other: Operand) -> Self:
         """The matrix product, self @ other."""

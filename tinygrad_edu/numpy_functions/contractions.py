@@ -22,26 +22,30 @@ from .registry import implements, primitive
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in NumPy's order
 
 
-def _contract(a: Array, b: Array, subscripts: str) -> Array:
+@functools.lru_cache(maxsize=256)
+def _as_matrices(subscripts: str, of_a: Shape, of_b: Shape) -> tuple[Shape, ...] | None:
+    """The orders of axes and the shapes that make a large product a stack of matrix products."""
     left, right, result = subscripts.replace("->", ",").split(",")
-    lengths = dict(zip(left + right, a.shape + b.shape, strict=True))
-    summed = [i for i in left if i not in result]
-    if type(a) is not np.ndarray or type(b) is not np.ndarray or math.prod(lengths.values()) < 4096:
-        return np.einsum(subscripts, a, b)
-    # A large product is far quicker as a stack of matrix products.
+    lengths = dict(zip(left + right, of_a + of_b, strict=True))
     batch = [i for i in result if i in left and i in right]
     rows, columns = [i for i in left if i not in right], [i for i in right if i not in left]
-
-    def stacked(x: Array, labels: str, *groups: list[str]) -> Array:
-        in_order = x.transpose([labels.index(i) for group in groups for i in group])
-        return in_order.reshape([math.prod(lengths[i] for i in group) for group in groups])
-
-    x, y = stacked(a, left, batch, rows, summed), stacked(b, right, batch, summed, columns)
-    if 1 in (x.shape[2], x.shape[1] * y.shape[2]):  # no matrices, after all
-        return np.einsum(subscripts, a, b)
+    summed = [i for i in left if i not in result]
+    b, m, k, n = (math.prod(lengths[i] for i in x) for x in (batch, rows, summed, columns))
+    if b * m * k * n < 4096 or (b > 1 and 1 in (k, m * n)):
+        return None
     labels = batch + rows + columns
-    product = (x @ y).reshape([lengths[i] for i in labels])
-    return product.transpose([labels.index(i) for i in result])
+    return (
+        *(tuple(map(left.index, batch + rows + summed)), (b, m, k)),
+        *(tuple(map(right.index, batch + summed + columns)), (b, k, n)),
+        *(tuple(lengths[i] for i in labels), tuple(map(labels.index, result))),
+    )
+
+
+def _contract(a: Array, b: Array, subscripts: str) -> Array:
+    if not (plan := _as_matrices(subscripts, a.shape, b.shape)):
+        return np.einsum(subscripts, a, b)
+    x, y = a.transpose(plan[0]).reshape(plan[1]), b.transpose(plan[2]).reshape(plan[3])
+    return (x @ y).reshape(plan[4]).transpose(plan[5])
 
 
 def _contract_rule(grad: Array, other: Array, subscripts: str, position: int) -> Array:
@@ -66,8 +70,11 @@ contract: Op = primitive(
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str, dict[str, int]]:
-    """The labels of each operand and of the result, without any "...", and their lengths."""
+def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[Any, ...]:
+    """The labels of each operand and of the result, without any "...", and their lengths.
+
+    Last comes whether the operands are fit for `contract` as they are.
+    """
     np.einsum(subscripts, *[np.ones((1,) * len(shape)) for shape in shapes])  # for its errors
     given, arrow, result = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")
@@ -84,7 +91,13 @@ def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str, 
             if n != shape[term.index(i)] or (n != known and 1 not in (n, known)):
                 raise ValueError(f"the shapes {shapes} do not fit the subscripts {subscripts!r}")
             lengths[i] = known if n == 1 else n
-    return terms, result.replace("...", spare), lengths
+    result = result.replace("...", spare)
+    is_simple = all(
+        shape
+        == tuple(lengths[i] for i in dict.fromkeys(term) if "".join([result, *terms]).count(i) > 1)
+        for term, shape in zip(terms, shapes, strict=True)
+    )
+    return terms, result, lengths, is_simple
 
 
 def _simplified(x: Array, term: str, needed: str, lengths: dict[str, int]) -> tuple[Array, str]:
@@ -114,38 +127,49 @@ def _subscripts(operands: tuple[Any, ...]) -> str:
     return ",".join(map(labels, operands[1::2])) + result
 
 
+@functools.lru_cache(maxsize=256)
+def _plan(terms: tuple[str, ...], result: str, lengths: tuple[tuple[str, int], ...]) -> list[Any]:
+    """Which two operands to multiply at each step, and how. The smallest product goes first."""
+    pending, length, steps = list(terms), dict(lengths), []
+
+    def labels_of(pair: tuple[int, int]) -> str:
+        rest = result + "".join(term for k, term in enumerate(pending) if k not in pair)
+        return "".join(i for i in dict.fromkeys(rest) if i in pending[pair[0]] + pending[pair[1]])
+
+    while len(pending) > 1:
+        pairs = itertools.combinations(range(len(pending)), 2)
+        j, k = min(pairs, key=lambda pair: math.prod(length[i] for i in labels_of(pair)))
+        term, right, left = labels_of((j, k)), pending.pop(k), pending.pop(j)
+        pending.append(term)
+        steps.append((j, k, f"{left},{right}->{term}"))
+    return steps
+
+
 @implements(np.einsum)
 def einsum(*operands: Any, optimize: Any = False) -> Array:
     """The order of the products is always optimized, which changes only the rounding."""
     if not isinstance(operands[0], str):
         operands = (_subscripts(operands), *operands[: len(operands) // 2 * 2 : 2])
     arrays = [as_array(x) for x in operands[1:]]
-    terms, result, lengths = _parse(operands[0], tuple(x.shape for x in arrays))
-    pending = list(zip(arrays, terms, strict=True))
-
-    def needed(*positions: int) -> str:
-        return result + "".join(term for k, (_, term) in enumerate(pending) if k not in positions)
-
-    def labels_of(pair: tuple[int, int]) -> str:
-        both, rest = pending[pair[0]][1] + pending[pair[1]][1], needed(*pair)
-        return "".join(i for i in dict.fromkeys(rest) if i in both)
-
-    for _ in range(2):  # dropping a broadcast axis may leave its label to one other operand
-        for k, (x, term) in enumerate(pending):
-            if x.shape != tuple([lengths[i] for i in dict.fromkeys(term) if i in needed(k)]):
-                pending[k] = _simplified(x, term, needed(k), lengths)
-    while len(pending) > 1:  # the pair with the smallest product goes first
-        pairs = itertools.combinations(range(len(pending)), 2)
-        j, k = min(pairs, key=lambda pair: math.prod(lengths[i] for i in labels_of(pair)))
-        term, (b, right), (a, left) = labels_of((j, k)), pending.pop(k), pending.pop(j)
-        pending.append((contract(a, b, subscripts=f"{left},{right}->{term}"), term))
-    x, term = pending[0]
-    return x if term == result else transpose(x, axes=tuple(map(term.index, result)))
+    given, result, lengths, is_simple = _parse(operands[0], tuple([x.shape for x in arrays]))
+    terms = list(given)
+    # Twice, since dropping a broadcast axis may leave its label to one other operand.
+    for k in [] if is_simple else [*range(len(terms))] * 2:
+        needed = "".join([result, *terms[:k], *terms[k + 1 :]])
+        arrays[k], terms[k] = _simplified(arrays[k], terms[k], needed, lengths)
+    if len(arrays) == 1:
+        return transpose(arrays[0], axes=tuple(map(terms[0].index, result)))
+    for j, k, subscripts in _plan(tuple(terms), result, tuple(lengths.items())):
+        right, left = arrays.pop(k), arrays.pop(j)
+        arrays.append(contract(left, right, subscripts=subscripts))
+    return arrays[0]
 
 
 @implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     a, b = as_array(a), as_array(b)
+    if type(axes) is int and axes == 1 and a.ndim and b.ndim in (1, 2):
+        return a @ b
     of_a, of_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
     if [a.shape[i] for i in of_a] != [b.shape[i] for i in of_b]:
@@ -188,7 +212,7 @@ def multi_dot(arrays: Any) -> Array:
 @implements(np.kron)
 def kron(a: Array, b: Array) -> Array:
     ndim = max(np.ndim(a), np.ndim(b))
-    a, b = (reshape(x, shape=(1,) * (ndim - x.ndim) + x.shape) for x in map(as_array, (a, b)))
+    a, b = (x if x.ndim == ndim else x[(None,) * (ndim - x.ndim)] for x in map(as_array, (a, b)))
     labels = LETTERS[: 2 * ndim]
     product = contract(a, b, subscripts=f"{labels[::2]},{labels[1::2]}->{labels}")
     return reshape(product, shape=tuple(m * n for m, n in zip(a.shape, b.shape, strict=True)))

@@ -96,6 +96,11 @@ def _marked(mark: Op, vectors: Array, undefined: Array) -> Array:
     return mark(vectors, undefined[..., None, :]) if needed else vectors
 
 
+def _only_to_values(grad: Array) -> bool:
+    """Then most of a rule can be skipped. A Tensor or a symbol may be 0 only at this point."""
+    return type(grad) is np.ndarray and not grad[..., 1:, :].any()
+
+
 def _eigh_forward(a: Array, UPLO: Any) -> Array:
     values, vectors = np.linalg.eigh(a, UPLO)
     return np.concatenate([values[..., None, :], vectors], -2)
@@ -107,8 +112,11 @@ def _eigh_rule(grad: Array, out: Array, a: Array, UPLO: str) -> Array:
     if (tied := ties(w)).any():
         skipped, v = diagonal | tied, _marked(_eigenvector, v, tied.any(-1))
         for_w = nan_where(is_kink(for_w, w, False), for_w)
-    turns = v.mT @ grad[..., 1:, :] / where(skipped, np.inf, _gaps(w))
-    both = v @ where(diagonal, for_w[..., None, :], turns) @ v.mT
+    if _only_to_values(grad):
+        both = (v * for_w[..., None, :]) @ v.mT
+    else:
+        turns = v.mT @ grad[..., 1:, :] / where(skipped, np.inf, _gaps(w))
+        both = v @ where(diagonal, for_w[..., None, :], turns) @ v.mT
     lower = np.tril(both) + np.tril(both.mT, -1)
     return lower if UPLO.upper() == "L" else lower.mT
 
@@ -131,6 +139,8 @@ def _svd_rule(grad: Array, out: Array, a: Array) -> Array:
         u, v = _marked(_singular_vector, u, undefined), _marked(_singular_vector, v, undefined)
         skipped, divisor = diagonal | tied, where(zero, np.inf, s)[..., None, :]
         for_s = nan_where(is_kink(for_s, s, True), for_s)
+    if _only_to_values(grad):
+        return (u * for_s[..., None, :]) @ v.mT
     left, right = u.mT @ for_u, v.mT @ for_v
     together, apart = left + right, left - right  # u and v may turn the same way, or opposite ways
     turns = (together - together.mT) / where(skipped, np.inf, _gaps(s))

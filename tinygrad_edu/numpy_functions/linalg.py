@@ -34,17 +34,21 @@ def _inverse_condition(a: Array, *others: Array, **params: Any) -> Array:
 
 def _rounding_in_det(a: Array, inverse: Array) -> Array:
     """The relative change in det(a) from rounding the elements. Scaling a row does not alter it."""
-    return np.linalg.norm(a * inverse.mT, axis=(-2, -1), keepdims=True) * np.finfo(a.dtype).eps
+    shares = (a * inverse.mT).reshape(*a.shape[:-2], 1, a.shape[-1] ** 2)
+    return np.sqrt(shares @ shares.mT) * np.finfo(a.dtype).eps
 
 
 def _rounding_in_solution(a: Array, x: Array, y: Array, grad: Array) -> Array:
     """The same for sum(grad * x), where a @ x = b and a.T @ y = grad."""
-    x, y, grad = (z[:, None] if z.ndim == 1 else z for z in (x, y, grad))
-    x, y = (
-        np.square(z / np.abs(unit).max((-2, -1), keepdims=True, initial=0)).sum(-1, keepdims=True)
-        for z, unit in ((x, x), (y, grad))
-    )
-    return np.sqrt(y.mT @ np.square(a) @ x) * np.finfo(y.dtype).eps
+    roundings = np.multiply(a, np.finfo(a.dtype).eps, dtype=float)
+    if x.ndim == 1:
+        x, y, grad = np.square([x, y, grad], dtype=float)
+        squared = y @ np.square(roundings) @ x / (x.sum() * grad.sum())
+    else:
+        x, y, grad = (np.square(z, dtype=float).sum(-1, keepdims=True) for z in (x, y, grad))
+        unit = x.sum(-2, keepdims=True) * grad.sum(-2, keepdims=True)
+        squared = y.mT @ np.square(roundings) @ x / unit
+    return np.sqrt(squared) * (squared < np.inf)  # an overflow here says nothing
 
 
 # LAPACK refuses a matrix only if it meets an exact zero. These find the ones that rounding hides.
@@ -76,12 +80,8 @@ def _solve_backward(grad: Array, out: Array, a: Array, b: Array) -> list[Array]:
         for_b = _solve(a.mT, grad)
     except LinAlgError:
         for_b = grad * np.nan
-    unsolvable = is_unsolvable(a, out, for_b, grad)
-    if b.ndim == 1:
-        for_b = nan_where(unsolvable[0], for_b)
-        return [-for_b[:, None] * out, for_b]
-    for_b = nan_where(unsolvable, for_b)
-    return [-for_b @ out.mT, for_b]
+    for_b = nan_where(is_unsolvable(a, out, for_b, grad), for_b)
+    return [-for_b[:, None] * out if b.ndim == 1 else -for_b @ out.mT, for_b]
 
 
 def _logabsdet_rule(grad: Array, out: Array, a: Array) -> Array:
@@ -92,7 +92,7 @@ def _logabsdet_rule(grad: Array, out: Array, a: Array) -> Array:
 def _cofactors(a: Array, determinant: Array) -> Array:
     """The derivative of the determinant, which exists for a singular matrix too."""
     n, inverse = a.shape[-1], inverse_or_nan(a)
-    is_regular = np.all(determinant != 0) and np.all(is_well_conditioned(a, inverse))
+    is_regular = (determinant != 0).all() and is_well_conditioned(a, inverse).all()
     if is_regular or not np.all(np.isfinite(a)):
         return _for_each_matrix(determinant) * inverse.mT
     others = ~np.eye(n, dtype=bool)

@@ -1,7 +1,8 @@
-"""Functions that only move elements. None needs a rule, since indexing has one.
+"""Functions that only move elements. Few need a rule, since indexing has one.
 
 The general way is `by_position`: let NumPy's own function move the numbers 0, 1, 2... in place of
 the elements, and index by the result. Where slices or a new shape will do, they are quicker.
+Three common functions are ops, which is quicker still.
 """
 
 import functools
@@ -17,8 +18,9 @@ from .. import nested
 from ..core import functions
 from ..core.buffer import values_of
 from ..core.functions import as_array, as_floats, axes_of, index, shape_only
+from ..ops import reductions
 from ..ops.elementwise import where
-from ..ops.op import Array, Shape
+from ..ops.op import Array, Op, Shape
 from ..ops.structure import (
     Slot,
     along,
@@ -30,7 +32,7 @@ from ..ops.structure import (
     transpose,
 )  # fmt: skip
 from ..ops.windows import windows
-from .registry import implements
+from .registry import implements, primitive
 
 Function = Callable[..., Array]
 
@@ -116,8 +118,10 @@ implements(np.extract)(lambda condition, arr: compress(flat(as_array(condition))
 
 def index_along(shape: Shape, indices: Array, axis: int) -> list[Array]:
     """The index arrays that take `indices` along one axis, and keep their place on the others."""
-    grid = np.indices([1 if i == axis else n for i, n in enumerate(shape)], sparse=True)
-    return [*grid[:axis], indices, *grid[axis + 1 :]]
+    return [
+        indices if i == axis else np.arange(n).reshape(n, *[1] * (len(shape) - i - 1))
+        for i, n in enumerate(shape)
+    ]
 
 
 @implements(np.take_along_axis)
@@ -130,15 +134,29 @@ def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
     return index(x, tuple(index_along(x.shape, indices, axis)))
 
 
+def _sum_of_repeats(grad: Array, out: Array, x: Array, repeats: int, axis: int) -> Array:
+    runs = grad.reshape(*x.shape[: axis + 1], repeats, *x.shape[axis + 1 :])
+    return reductions.sum(runs, axis=axis + 1, keepdims=False)
+
+
+_repeat = primitive(
+    "repeat",
+    lambda x, repeats, axis: np.repeat(x, repeats, axis),
+    _sum_of_repeats,
+    doc="Each element several times. Its derivative sums the gradient over the repeats.",
+    fresh=True,
+    moves=True,
+    shapes=[(2, 3)],
+    params={"repeats": 2, "axis": 1},
+)
+
+
 @implements(np.repeat)
 def repeat(x: Array, repeats: Array, axis: int | None = None) -> Array:
     x, axis = with_axis(x, axis)
     if type(repeats) is not int or repeats < 0:
         return pick(x, axis, np.repeat(np.arange(x.shape[axis]), values_of(repeats)))
-    before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    column = reshape(x, shape=(*before, n, 1, *after))
-    copies = broadcast_to(column, shape=(*before, n, repeats, *after))
-    return reshape(copies, shape=(*before, n * repeats, *after))
+    return _repeat(x, repeats=repeats, axis=axis)
 
 
 @implements(np.tile)
@@ -168,6 +186,19 @@ def rot90(x: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     return functions.swapaxes(flipped, *axes) if k % 2 else flipped
 
 
+# Two slices and a join would do, but each slice's rule would fill an array with zeros.
+_roll: Op = primitive(
+    "roll",
+    lambda x, cut, axis: concatenate(part(x, axis, cut, None), part(x, axis, cut), axis=axis),
+    lambda grad, out, x, cut, axis: _roll(grad, cut=x.shape[axis] - cut, axis=axis),
+    doc="x, with what lies before `cut` moved to the end. Its derivative rolls the gradient back.",
+    fresh=True,
+    moves=True,
+    shapes=[(2, 3)],
+    params={"cut": 1, "axis": 1},
+)
+
+
 @implements(np.roll)
 def roll(x: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None and x.ndim != 1:
@@ -175,7 +206,7 @@ def roll(x: Array, shift: Any, axis: Any = None) -> Array:
     for step, i in np.broadcast(values_of(shift), 0 if axis is None else axis):
         i = normalize_axis_index(i, x.ndim)
         cut = -int(step) % (x.shape[i] or 1)
-        x = concatenate(part(x, i, cut, None), part(x, i, cut), axis=i)
+        x = _roll(x, cut=cut, axis=i)
     return x
 
 
@@ -291,30 +322,44 @@ def pad(x: Array, pad_width: Any, mode: Any = "constant", *, constant_values: An
 # Diagonals and triangles
 
 
-def _diagonal_index(rows: int, columns: int, offset: int) -> tuple[Array, Array]:
-    i = np.arange(max(0, -offset), min(rows, columns - offset))
-    return i, i + offset
+def onto_diagonal(values: Array, shape: Shape, offset: int) -> Array:
+    """Zeros, with the values on a diagonal of the last two axes."""
+    *batch, rows, columns = shape
+    start = offset if offset >= 0 else -offset * columns  # in a matrix that has been flattened
+    places = slice(start, start + values.shape[-1] * (columns + 1), columns + 1)
+    return scatter_add(values, key=(..., places), shape=(*batch, rows * columns)).reshape(shape)
+
+
+_diagonal = primitive(
+    "diagonal",
+    lambda x, offset: np.diagonal(x, offset, -2, -1),
+    lambda grad, out, x, offset: onto_diagonal(grad, x.shape, offset),
+    doc="A diagonal of the last two axes. Its derivative puts the gradient on that diagonal.",
+    moves=True,
+    selects=True,
+    shapes="(m,n)",
+    params={"offset": 0},
+)
 
 
 @implements(np.diagonal)
 def diagonal(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    x = with_last_axes(x, axis1, axis2)
-    i, j = _diagonal_index(x.shape[-2], x.shape[-1], offset)
-    return gather(x, i, j, key=(..., Slot.ARRAY, Slot.ARRAY))
+    return _diagonal(with_last_axes(x, axis1, axis2), offset=operator.index(offset))
 
 
 def with_last_axes(x: Array, *axes: int) -> Array:
     """x with these axes moved to the end."""
-    axes = normalize_axis_tuple(axes, x.ndim)
-    order = (*[i for i in range(x.ndim) if i not in axes], *axes)
-    return x if order == tuple(range(x.ndim)) else transpose(x, axes=order)
+    ndim = x.ndim
+    if axes == tuple(range(ndim))[-len(axes) :]:
+        return x
+    axes = normalize_axis_tuple(axes, ndim)
+    order = (*[i for i in range(ndim) if i not in axes], *axes)
+    return x if order == tuple(range(ndim)) else transpose(x, axes=order)
 
 
 @implements(np.diagflat)
 def diagflat(x: Array, k: int = 0) -> Array:
-    n = x.size + abs(k)
-    key = (Slot.ARRAY, Slot.ARRAY)
-    return scatter_add(flat(x), *_diagonal_index(n, n, k), key=key, shape=(n, n))
+    return onto_diagonal(flat(x), (x.size + abs(k),) * 2, k)
 
 
 @implements(np.diag)

@@ -11,6 +11,8 @@ from ..core.origin import run_as
 from ..ops import TABLE
 from ..ops.op import Op, Rule
 
+IMPLEMENTED: dict[Any, Callable[..., Any]] = {}  # for the reference page
+
 
 def primitive(name: str, forward: Callable[..., Any], *vjps: Rule | None, **facts: Any) -> Op:
     """A built-in op. If its forward function is a ufunc, that ufunc now takes Tensors."""
@@ -29,6 +31,7 @@ def implements(*functions: Any) -> Callable[[F], F]:
 
     def register(ours: F) -> F:
         for theirs in functions:
+            IMPLEMENTED[theirs] = ours
             TENSOR_ONLY[theirs] = _under_its_name(theirs, ours)
         return ours
 
@@ -39,8 +42,10 @@ def _under_its_name(theirs: Any, ours: Callable[..., Any]) -> Callable[..., Any]
     # NumPy passes a ufunc's inputs by position, and all else by keyword.
     of_ufunc = isinstance(getattr(theirs, "__self__", theirs), np.ufunc)
 
+    name = theirs.__name__
+
     def call(*args: Any, **kwargs: Any) -> Any:
         function = with_numpy_signature(theirs, ours) if kwargs or not of_ufunc else ours
-        return run_as(theirs.__name__, None, function, args, kwargs)
+        return run_as(name, None, function, args, kwargs)
 
     return call

@@ -13,13 +13,16 @@ from ..core.buffer import values_of
 from ..core.functions import as_array, as_floats, axes_of
 from ..ops.elementwise import where
 from ..ops.op import Array, Op
-from ..ops.structure import Slot, broadcast_to, concatenate, reshape, scatter_add
+from ..ops.structure import Slot, along, broadcast_to, concatenate, reshape, scatter_add
 from .rearranging import flat, in_float64, moveaxis, part, pick, with_axis
 from .registry import implements, primitive
 
+UNIT = 1.0  # np.gradient's spacing, unless one is given
+
 
 def _sums_from_the_end(x: Array, axis: int) -> Array:
-    return part(_cumsum(part(x, axis, None, None, -1), axis=axis), axis, None, None, -1)
+    backwards = along(axis % x.ndim, slice(None, None, -1))
+    return _cumsum(x[backwards], axis=axis)[backwards]
 
 
 def _cumprod_rule(grad: Array, out: Array, x: Array, axis: int) -> Array:
@@ -77,6 +80,27 @@ implements(np.add.accumulate)(functools.partial(_accumulate, cumsum))
 implements(np.multiply.accumulate)(functools.partial(_accumulate, cumprod))
 
 
+def _difference_rule(grad: Array, out: Array, x: Array, axis: int) -> Array:
+    """Each element is added in the difference before it, and subtracted in the one after."""
+    axis %= x.ndim
+    if x.shape[axis] < 2:
+        return np.zeros(x.shape, x.dtype)
+    first, last = part(grad, axis, 1), part(grad, axis, -1, None)
+    return concatenate(-first, part(grad, axis, -1) - part(grad, axis, 1, None), last, axis=axis)
+
+
+_difference = primitive(
+    "diff",
+    lambda x, axis: part(x, axis, 1, None) - part(x, axis, -1),
+    _difference_rule,
+    doc="Each element less the one before. Its derivative is minus the gradient's differences.",
+    fresh=True,
+    linear=True,
+    shapes=[(2, 3)],
+    params={"axis": 1},
+)
+
+
 @implements(np.diff)
 def diff(x: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None) -> Any:
     if n == 0:
@@ -89,8 +113,11 @@ def diff(x: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Ar
         parts = [as_array(y) for y in (prepend, x, append) if y is not None]
         x = concatenate(*[y if y.ndim else broadcast_to(y, shape=edge) for y in parts], axis=axis)
     for _ in range(n):
-        later, earlier = part(x, axis, 1, None), part(x, axis, -1)
-        x = later != earlier if x.dtype == bool else later - earlier
+        x = (
+            _difference(x, axis=axis)
+            if x.dtype != bool
+            else part(x, axis, 1, None) != part(x, axis, -1)
+        )
     return x
 
 
@@ -99,10 +126,37 @@ def _steps(coordinates: Array, axis: int, ndim: int) -> Array:
     return reshape(diff(coordinates), shape=(-1,) + (1,) * (ndim - axis - 1))
 
 
+def _central(f: Array, axis: int) -> Array:
+    first, last = (_difference(part(f, axis, *end), axis=axis) for end in [(2,), (-2, None)])
+    return concatenate(first, (part(f, axis, 2, None) - part(f, axis, -2)) / 2, last, axis=axis)
+
+
+def _central_rule(grad: Array, out: Array, f: Array, axis: int) -> Array:
+    """Inside, a slope is the mean of the differences on either side. At an end it is just one."""
+    ends = part(grad, axis, 1), part(grad, axis, -1, None)
+    shares = concatenate(ends[0], part(grad, axis, 1, -1) / 2, ends[1], axis=axis)
+    return _difference_rule(part(shares, axis, -1) + part(shares, axis, 1, None), out, f, axis)
+
+
+_unit_slopes = primitive(
+    "gradient",
+    _central,
+    _central_rule,
+    doc="Central differences, and one-sided ones at the ends. Its derivative is their transpose.",
+    fresh=True,
+    linear=True,
+    shapes=[(2, 4)],
+    params={"axis": 1},
+)
+
+
 def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
     """The slope at each point of the parabola through it and its two nearest points."""
     if f.shape[axis] <= edge_order:
         raise ValueError(f"np.gradient needs at least {edge_order + 1} elements along each axis")
+    if np.ndim(spacing) == 0 and edge_order == 1:
+        slopes = _unit_slopes(f, axis=axis)
+        return slopes if spacing is UNIT else slopes / spacing
     if np.ndim(spacing) == 0:
         chords = diff(f, 1, axis) / spacing
         bend_left = bend_right = diff(chords, 1, axis) / 2
@@ -116,22 +170,22 @@ def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
     first, last = part(chords, axis, 1), part(chords, axis, -1, None)
     if edge_order == 2:
         first, last = first - part(bend_left, axis, 1), last + part(bend_right, axis, -1, None)
-    slopes = concatenate(first, part(chords, axis, -1) + bend_left, last, axis=axis)
-    return slopes if slopes.dtype == f.dtype else slopes.astype(f.dtype)
+    return concatenate(first, part(chords, axis, -1) + bend_left, last, axis=axis)
 
 
 @implements(np.gradient)
 def gradient(f: Array, *varargs: Array, axis: Any = None, edge_order: int = 1) -> Array:
     f = as_floats(f)
-    axes, spacings = axes_of(f, axis), varargs or (1.0,)
+    axes, spacings = axes_of(f, axis), varargs or (UNIT,)
     if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise TypeError("invalid number of arguments")
     if edge_order not in (1, 2):
         raise ValueError(f"edge_order is 1 or 2, not {edge_order}")
-    slopes = tuple(_slopes(f, h, i, edge_order) for h, i in zip(spacings, axes, strict=True))
-    return slopes[0] if len(slopes) == 1 else slopes
+    slopes = [_slopes(f, h, i, edge_order) for h, i in zip(spacings, axes, strict=True)]
+    slopes = [y if y.dtype == f.dtype else y.astype(f.dtype) for y in slopes]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
 @implements(np.trapezoid)
