@@ -21,6 +21,7 @@ PAGE = ROOT / "docs" / "ops.md"
 
 MATRIX, INDICES = np.ones((2, 3)), np.array([1, 1])
 
+SINCE_NUMPY_2_0 = ("unstack", "matvec", "vecmat")  # the page must not depend on the version
 LONGEST_FORMULA = 140  # characters; a longer rule is described in words
 
 # For each named family of shapes, the calls to show: example inputs, and keywords.
@@ -83,8 +84,8 @@ These have no rule of their own. They are written in
 
 These take Tensors too, as do the ufuncs among the elementwise ops and the functions of
 [the API](api.md#functions). Each is listed with the parameters that it honours after its first,
-and any other is an error. `np.unstack` and the `outer` method of every binary ufunc also work.
-[NumPy](numpy.md) has the limits.
+and any other is an error. The `outer` method of every binary ufunc also works, and so do `unstack`,
+`matvec` and `vecmat` if your NumPy has them. [NumPy](numpy.md) has the limits.
 
 {numpy}
 
@@ -181,7 +182,7 @@ def numpy_rows():
     calls = {}
     for theirs, ours in IMPLEMENTED.items():
         is_outer_method = theirs.__name__ == "outer" and hasattr(theirs, "__self__")
-        if not is_outer_method and theirs.__name__ != "unstack":  # which NumPy 2.0 lacks
+        if not is_outer_method and theirs.__name__ not in SINCE_NUMPY_2_0:
             module = sys.modules[getattr(ours, "func", ours).__module__]
             rest = ", ".join(list(inspect.signature(ours).parameters)[1:])
             name = full_name(theirs).removeprefix("np.")

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_edu as tg
 from tinygrad_edu import GradientError, Tensor, grad, no_grad
+from tinygrad_edu.jit import jit
 
 X = np.array([0.3, -1.2, 2.0])
 
@@ -274,3 +275,13 @@ def test_skipping_branches_changes_no_jacobian(mix):
 def test_a_branch_is_not_skipped_because_its_gradient_happens_to_be_zero():
     with pytest.raises(GradientError, match="sqrt"):
         tg.jacobian(lambda x: tg.stack([np.sqrt(a) for a in x]) ** 2)(np.arange(10.0))
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: np.exp(x[0] * TIMES) * x[1], lambda x: tg.stack([a**2 for a in x])]
+)
+def test_a_jacobian_compiles(f):
+    compiled = jit(tg.jacobian(f))
+    for x in np.linspace(0, 1, 27).reshape(3, 9):
+        assert_allclose(compiled(x), tg.jacobian(f)(x))
+    assert compiled.plain_calls == 0

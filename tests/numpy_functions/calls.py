@@ -54,6 +54,9 @@ np.sinc((u - 0.55) / 4)
 np.copysign(a - 0.55, -1)
 np.heaviside(np.float32([-1, 0, 1]), u)
 np.ldexp(u, [1, -2, 3])
+np.frexp(a)
+np.nextafter(a, 1)
+divmod(a * 7, v)
 np.nan_to_num(a + HOLES, nan=2)
 np.select([a > 0.55, a > 0.35], [a, b], v)
 np.where(a > 0.55, a, v)
@@ -221,6 +224,7 @@ CALLS = [
     *(f"{_spelling(f)}(a)" for f in UNARY),
     *(f"{_spelling(f)}(a, v)" for f in BINARY),
     *(f"{_spelling(f)}(a + HOLES, 1)" for f in SKIPPING_NAN),
+    *(["np.matvec(stack, u)", "np.vecmat(a, m)"] if hasattr(np, "matvec") else []),
     *WRITTEN.strip().splitlines(),
 ]
 _NAMES = {"np": np, "la": la, "special": special, "sliding_window_view": sliding_window_view}

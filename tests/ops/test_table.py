@@ -6,12 +6,13 @@ from hypothesis import assume, given, settings
 
 import tinygrad_edu as tg
 from tinygrad_edu.check.properties import calls, check_op
-from tinygrad_edu.ops import TABLE
+from tinygrad_edu.ops import CORE_OPS, TABLE
 
 
 @pytest.mark.parametrize("name", TABLE)
 def test_op_to_second_order(name):
-    check_op(TABLE[name], order=2, examples=20)
+    """The ops outside the core get fewer examples here, and more in tests/numpy_functions."""
+    check_op(TABLE[name], order=2, examples=20 if TABLE[name] in CORE_OPS else 6)
 
 
 @pytest.mark.parametrize("name", TABLE)

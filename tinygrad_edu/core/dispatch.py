@@ -85,6 +85,7 @@ def with_numpy_signature(theirs: Function, ours: Function) -> Function:
     except ValueError:  # older NumPy does not describe the functions that it has in C
         parameters = inspect.signature(ours).parameters
     names = [p.name for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    names = [name.replace("newshape", "shape") for name in names]  # np.reshape, in NumPy 2.0
     in_order = [p.name for p in own if p.kind <= p.POSITIONAL_OR_KEYWORD]
     # How many leading arguments have the same place in both.
     shared = max(1, sum(p.kind is p.POSITIONAL_ONLY for p in parameters.values()))

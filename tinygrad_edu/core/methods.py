@@ -72,6 +72,9 @@ class ArrayMethods(Recorder):
     def __rmod__(self, other: Operand) -> Self:
         return find(np.remainder)(other, self)
 
+    def __divmod__(self, other: Operand) -> tuple[NDArray[Any], Self]:
+        return self // other, self % other
+
     def __matmul__(self, other: Operand) -> Self:
         return self._apply(products.matmul, (self, other), {})
 
@@ -173,7 +176,9 @@ class ArrayMethods(Recorder):
 
     # These are defined in numpy_functions/, which NumPy's own function leads to.
 
-    def _as_numpy_does(self, function: Callable[..., Any], *args: object, **options: object) -> Array:
+    def _as_numpy_does(
+        self, function: Callable[..., Any], *args: object, **options: object
+    ) -> Array:
         if "dim" in options:
             raise unknown_keyword(function.__name__, ["dim"])
         return function(self, *args, **options)

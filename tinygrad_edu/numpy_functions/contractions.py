@@ -196,6 +196,11 @@ def vecdot(x1: Array, x2: Array, *, axis: int = -1) -> Array:
     return einsum("...i,...i", a, b)
 
 
+if hasattr(np, "matvec"):  # NumPy 2.2 added these
+    implements(np.matvec)(lambda a, v: (a @ as_array(v)[..., None])[..., 0])
+    implements(np.vecmat)(lambda v, a: (as_array(v)[..., None, :] @ a)[..., 0, :])
+
+
 @implements(np.linalg.multi_dot)
 def multi_dot(arrays: Any) -> Array:
     first, *middle, last = map(as_array, arrays)

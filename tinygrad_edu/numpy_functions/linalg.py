@@ -14,6 +14,7 @@ from numpy.linalg import LinAlgError
 from ..core import functions
 from ..core.engine import Node
 from ..core.functions import as_floats
+from ..core.tensor import Tensor
 from ..ops.elementwise import where
 from ..ops.op import Array, Op
 from .decompositions import nan_where, svd, svdvals
@@ -253,6 +254,8 @@ def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, ...]:
     cutoff = eps * max(a.shape) if rcond is None else eps if rcond < 0 else rcond
     rank = np.sum(sizes > cutoff * sizes[0])
     is_full_rank = rank == min(a.shape)
-    x = pinv(a, None if rcond is None and (is_full_rank or isinstance(a, Node)) else cutoff) @ b
+    # Below full rank, pinv refuses a gradient for `a` unless the caller has chosen the cutoff.
+    is_varied = isinstance(a, Tensor) and a._in_graph()
+    x = pinv(a, None if rcond is None and (is_full_rank or is_varied) else cutoff) @ b
     residuals = functions.sum(np.square(b - a @ x), 0).reshape(-1)
     return x, residuals if is_full_rank and len(a) > len(x) else residuals[:0], rank, sizes

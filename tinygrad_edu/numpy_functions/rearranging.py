@@ -186,16 +186,20 @@ def rot90(x: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     return functions.swapaxes(flipped, *axes) if k % 2 else flipped
 
 
-# Two slices and a join would do, but each slice's rule would fill an array with zeros.
+def _rolled(x: Array, shift: int, axis: int) -> Array:
+    cut = -shift % (x.shape[axis] or 1)
+    return concatenate(part(x, axis, cut, None), part(x, axis, cut), axis=axis)
+
+
 _roll: Op = primitive(
     "roll",
-    lambda x, cut, axis: concatenate(part(x, axis, cut, None), part(x, axis, cut), axis=axis),
-    lambda grad, out, x, cut, axis: _roll(grad, cut=x.shape[axis] - cut, axis=axis),
-    doc="x, with what lies before `cut` moved to the end. Its derivative rolls the gradient back.",
+    _rolled,
+    lambda grad, out, x, shift, axis: _roll(grad, shift=-shift, axis=axis),
+    doc="x, shifted round one axis. Its derivative shifts the gradient back.",
     fresh=True,
     moves=True,
     shapes=[(2, 3)],
-    params={"cut": 1, "axis": 1},
+    params={"shift": 1, "axis": 1},
 )
 
 
@@ -204,9 +208,7 @@ def roll(x: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None and x.ndim != 1:
         return reshape(roll(flat(x), shift), shape=x.shape)
     for step, i in np.broadcast(values_of(shift), 0 if axis is None else axis):
-        i = normalize_axis_index(i, x.ndim)
-        cut = -int(step) % (x.shape[i] or 1)
-        x = _roll(x, cut=cut, axis=i)
+        x = _roll(x, shift=int(step), axis=normalize_axis_index(i, x.ndim))
     return x
 
 

@@ -227,6 +227,21 @@ def ldexp(x: Array, exponent: Array) -> Array:
     return x * np.ldexp(one, half) * np.ldexp(one, exponent - half)
 
 
+_exponent = Op("exponent", lambda x: np.frexp(x)[1], vjps=None)
+
+
+@implements(np.frexp)
+def frexp(x: Array) -> tuple[Array, Array]:
+    exponent = _exponent(x)
+    return ldexp(x, -exponent), exponent
+
+
+@implements(np.nextafter)
+def nextafter(x: Array, toward: Array) -> Array:
+    value = np.nextafter(values_of(x), values_of(toward))
+    return where(np.isfinite(x), x + (value - values_of(x)), value)
+
+
 @implements(np.nan_to_num)
 def nan_to_num(x: Array, *, nan: Array = 0.0, posinf: Array = None, neginf: Array = None) -> Array:
     filled = np.nan_to_num(values_of(x), nan=nan, posinf=posinf, neginf=neginf)
