@@ -113,6 +113,12 @@ def test_compiled_code_refuses_a_singular_matrix_as_plain_code_does():
         slope(COUNTING / 10)
 
 
+def test_frexp_beside_a_power_of_two():
+    x = np.array([0, -8, np.nextafter(2.0**60, 0), 5e-324, np.finfo(float).max, np.inf])
+    mantissa, exponent = np.frexp(Tensor(x))
+    assert_array_equal([mantissa.numpy(), exponent], np.frexp(x))
+
+
 def test_a_badly_scaled_matrix_is_not_singular():
     a = np.diag([1e-20, 1e20]) @ [[2.0, 1.0], [1.0, 3.0]]
     assert_allclose(grad(lambda a: la.slogdet(a)[1])(a), la.inv(a).T)

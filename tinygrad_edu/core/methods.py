@@ -73,7 +73,7 @@ class ArrayMethods(Recorder):
         return find(np.remainder)(other, self)
 
     def __divmod__(self, other: Operand) -> tuple[NDArray[Any], Self]:
-        return self // other, self % other
+        return np.divmod(self, other)  # type: ignore[call-overload]
 
     def __matmul__(self, other: Operand) -> Self:
         return self._apply(products.matmul, (self, other), {})

@@ -227,12 +227,13 @@ def ldexp(x: Array, exponent: Array) -> Array:
     return x * np.ldexp(one, half) * np.ldexp(one, exponent - half)
 
 
-_exponent = Op("exponent", lambda x: np.frexp(x)[1], vjps=None)
-
-
 @implements(np.frexp)
 def frexp(x: Array) -> tuple[Array, Array]:
-    exponent = _exponent(x)
+    # A symbol cannot call np.frexp, which has two results. log2 may round up to a whole number.
+    size = np.abs(_in_floats(values_of(x)))
+    size = np.where(np.isfinite(size) & (size > 0), size, 0.5)
+    power_of_two = np.floor(np.log2(size)).astype(np.intc)
+    exponent = power_of_two + (np.ldexp(size, -power_of_two) >= 1)
     return ldexp(x, -exponent), exponent
 
 
