@@ -19,11 +19,19 @@ rng = np.random.default_rng(0)
 options = {"rng": rng, "dtype": np.float32}
 
 files = sys.argv[1:] or sorted((Path(__file__).parents[1] / "docs" / "guide").glob("*.md"))
-text = "".join(Path(file).read_text(encoding="utf-8-sig") for file in files)
-if len(text) < 20 * CONTEXT:
-    sys.exit(f"The text has {len(text)} characters, and needs at least {20 * CONTEXT}.")
+try:
+    text = "".join(Path(file).read_text(encoding="utf-8-sig") for file in files)
+except OSError as error:
+    sys.exit(f"Cannot read {error.filename}: {error.strerror}.")
+except UnicodeDecodeError:
+    sys.exit("The text is not in UTF-8. Save it in that encoding.")
+if len(text) < 2000:
+    sys.exit(f"The text has {len(text)} characters, and needs at least 2000.")
+text = text[:2_000_000]  # more than training gets through
 alphabet, codes = np.unique(list(text), return_inverse=True)
 training, held_out = np.split(codes, [len(codes) * 9 // 10])
+# With more than about 25 passes over a text, the model learns it by heart and predicts worse.
+steps = min(STEPS, 25 * len(training) // (BATCH * CONTEXT))
 
 
 class Block(nn.Module):
@@ -82,15 +90,15 @@ model = GPT()
 optimizer = optim.AdamW(model.parameters(), weight_decay=0.3)
 training_losses, held_out_losses = [], {}
 
-for step in (progress := trange(1, STEPS + 1, unit="step")):
-    optimizer.lr = 0.005 * (1 - step / STEPS)
+for step in (progress := trange(1, steps + 1, unit="step")):
+    optimizer.lr = 0.005 * (1 - step / steps)
     optimizer.zero_grad()
     loss = loss_on(training, rng.integers(len(training) - CONTEXT, size=BATCH))
     loss.backward()
     optim.clip_grad_norm_(optimizer.params, 1.0)
     optimizer.step()
     training_losses.append(loss.item())
-    if step % 150 == 0:
+    if (steps - step) % (steps // 10) == 0:
         with no_grad():
             starts = np.arange(0, len(held_out) - CONTEXT, CONTEXT)
             held_out_losses[step] = gpt = loss_on(held_out, starts).item()
