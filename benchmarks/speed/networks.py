@@ -159,9 +159,11 @@ def pytorch(work, tuned=False):
     return looped(step, lambda: [p.detach().numpy() for p in params])
 
 
-def jax(work, unroll=1):
+def jax(work, unroll=1, asynchronous=True):
     import jax
     import jax.numpy as jnp
+
+    jax.config.update("jax_cpu_enable_async_dispatch", asynchronous)
 
     def cnn(x, w1, b1, w2, b2, weight, bias):
         h = x.transpose(0, 2, 3, 1)  # channels last, which XLA prefers
@@ -255,6 +257,7 @@ def contenders(work):
         "PyTorch": pytorch,
         "PyTorch, tuned": functools.partial(pytorch, tuned=True),
         "JAX, jit": jax,
+        "JAX, jit, synchronous": functools.partial(jax, asynchronous=False),
     }
     return (
         every
