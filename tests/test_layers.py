@@ -263,6 +263,12 @@ def test_repr_modules_and_modes():
     assert all(module.training for module in model.train().modules())
 
 
+def test_repr_shows_functions_and_shared_layers():
+    relu = nn.ReLU()
+    lines = repr(nn.Sequential(relu, np.tanh, relu)).splitlines()
+    assert lines == ["Sequential()", "  0: ReLU()", "  1: tanh", "  2: ReLU()"]
+
+
 def test_running_statistics_are_saved():
     model, fresh = small_cnn(), small_cnn()
     model(IMAGES)

@@ -148,6 +148,10 @@ class Sequential(Module):
         others = {key: value for key, value in super()._children().items() if key != "layers"}
         return {**dict(enumerate(self.layers)), **others}  # paths such as "0.weight"
 
+    def _layers(self) -> Mapping[str, object]:
+        """Every step, for `repr`: a plain function too, and a shared layer each time."""
+        return {**{str(i): layer for i, layer in enumerate(self.layers)}, **super()._layers()}
+
     def __getitem__(self, index: int | slice) -> Any:
         return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
 
