@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 
 import tinygrad_edu as tg
 from tinygrad_edu import Tensor, nn, optim
+from tinygrad_edu.jit import jit as numpy_jit
 
 RNG = np.random.default_rng(0)
 X, Y, LABELS = RNG.normal(size=(24, 3)), RNG.normal(size=(24, 2)), RNG.integers(2, size=24)
@@ -799,6 +800,6 @@ def test_it_is_compiled_and_like_the_plain_function(jit, case):
 
 
 @pytest.mark.parametrize("case", UNCOMPILED)
-def test_it_runs_plain_and_says_so(jit, case):
+def test_it_runs_plain_and_says_so(case):
     with pytest.warns(UserWarning, match="uncompiled"):
-        compare(jit, case)
+        compare(numpy_jit, case)

@@ -48,7 +48,8 @@ INSTRUCTIONS = """
     INTRINSIC_LIST_TO_TUPLE INTRINSIC_UNARY_POSITIVE INTRINSIC_STOPITERATION_ERROR
 """
 # Other special attributes, such as __dict__ and __globals__, could tell a copy from its original.
-SPECIAL_ATTRIBUTES = "__init__ __post_init__ __call__ __setattr__ __getitem__ __len__ __name__"
+SPECIAL_ATTRIBUTES = "__init__ __post_init__ __call__ __setattr__ __getitem__ __len__"
+WRITING_METHODS = ("tofile", "dump")  # of an array
 
 # Functions and classes whose results depend on their arguments alone. To these are added NumPy's
 # ufuncs and number types, and every NumPy function that a Tensor supports.
@@ -77,19 +78,11 @@ _PURE = {
     for name in names.split()
 }
 _PACKAGE = __name__.partition(".")[0]
-_ENGINE = {
-    "core",
-    "ops",
-    "nn",
-    "losses",
-    "optim",
-    "joined",
-    "numpy_functions",
-    "transforms",
-    "nested",
-}
+_ENGINE = "core ops nn losses optim joined numpy_functions transforms nested sparsity"
 _ERRSTATE_WRAPPER = np.errstate()(abs).__code__
-_ATOMS = (types.NoneType, bool, int, float, complex, str, bytes, range, types.EllipsisType, object)
+_SINGLETONS = (types.NoneType, bool, types.EllipsisType)
+_ATOMS = (*_SINGLETONS, int, float, complex, str, bytes, range, object)
+_NUMPY_ATOMS = np.number | np.bool_ | np.str_ | np.dtype
 
 
 def not_allowed(label: str, value: object) -> Untraceable:
@@ -121,13 +114,15 @@ def check_code(code: types.CodeType) -> None:
     """Raise Untraceable unless every instruction is on the list."""
     for before, this in _neighbours(code):
         name = this.argrepr if this.opname.startswith("CALL_INTRINSIC") else this.opname
-        special = name.endswith(("_ATTR", "_METHOD")) and this.argval.startswith("__")
+        attribute = this.argval if name.endswith(("_ATTR", "_METHOD", "_FROM")) else ""
+        compares_classes = attribute == "__class__" and code.co_name == "__eq__"  # as a dataclass's
+        special = attribute.startswith("__") and not compares_classes
         if before.opname == "PUSH_EXC_INFO" and name != "WITH_EXCEPT_START":
             what = "a try statement"
         elif name not in _INSTRUCTIONS:
             what = "a del statement" if name.startswith("DELETE") else f"the instruction {name}"
-        elif special and this.argval not in _SPECIAL_ATTRIBUTES and code.co_name != "__eq__":
-            what = f"`{this.argval}`"
+        elif (special and attribute not in _SPECIAL_ATTRIBUTES) or attribute in WRITING_METHODS:
+            what = f"`{attribute}`"
         else:
             continue
         raise Untraceable(f"it uses {what}, in {code.co_name}")
@@ -135,8 +130,11 @@ def check_code(code: types.CodeType) -> None:
 
 @functools.lru_cache(maxsize=1024)
 def compares_identity(code: types.CodeType) -> bool:
-    """Whether it uses `is` other than with a constant such as None."""
-    return any(b.opname == "IS_OP" and a.opname != "LOAD_CONST" for a, b in _neighbours(code))
+    """Whether it uses `is` other than with None, True or False."""
+    return any(
+        b.opname == "IS_OP" and not (a.opname == "LOAD_CONST" and type(a.argval) in _SINGLETONS)
+        for a, b in _neighbours(code)
+    )
 
 
 def home(value: object) -> str:
@@ -171,7 +169,7 @@ def is_engine(value: object) -> bool:
     if isinstance(value, types.FunctionType) and value.__code__ is _ERRSTATE_WRAPPER:
         return True
     package, _, module = home(value).partition(".")
-    return package == _PACKAGE and module.partition(".")[0] in _ENGINE
+    return package == _PACKAGE and module.partition(".")[0] in _ENGINE.split()
 
 
 def is_users(value: object) -> bool:
@@ -197,27 +195,28 @@ def is_atom(value: Any) -> bool:
         return all(map(is_atom, value))
     if issubclass(kind, enum.Enum):
         return is_data_only(kind)
-    return kind in _ATOMS or issubclass(kind, np.number | np.bool_ | np.str_ | np.dtype)
+    return kind in _ATOMS or (issubclass(kind, _NUMPY_ATOMS) and not is_users(kind))
 
 
 def is_data_only(kind: type) -> bool:
     """Whether this is an Enum or a named tuple to which the user has added nothing."""
     if issubclass(kind, enum.Enum):
-        names, values = [*kind.__members__], [member.value for member in kind]
-        if not all(name.startswith("_") for member in kind for name in vars(member)):
-            return False
-    elif issubclass(kind, tuple) and hasattr(kind, "_field_defaults"):
-        names, values = [*kind._fields, "_fields"], [*kind._field_defaults.values()]  # type: ignore[attr-defined]
+        members = kind.__members__.values()
+        names, values = [*kind.__members__], [member.value for member in members]
+        added = [item for member in members for item in vars(member).items()]
+    elif issubclass(kind, tuple) and hasattr(kind, "_field_defaults") and not kind.__dictoffset__:
+        names = [*kind._fields, "_fields", "_field_defaults"]  # type: ignore[attr-defined]
+        values, added = [*kind._field_defaults.values()], []
     else:
         return False
-    for base in filter(is_users, kind.__mro__):
-        for name, member in vars(base).items():
-            function = getattr(member, "__func__", member)
-            if isinstance(function, types.FunctionType) and not name.startswith("__annotate"):
-                if is_users(function) and not home(function).startswith("namedtuple_"):
-                    return False
-            elif name not in names and not name.startswith("_"):
+    added += [item for base in filter(is_users, kind.__mro__) for item in vars(base).items()]
+    for name, member in added:
+        function = getattr(member, "__func__", member)
+        if isinstance(function, types.FunctionType) and not name.startswith("__annotate"):
+            if is_users(function) and not home(function).startswith("namedtuple_"):
                 return False
+        elif name not in names and not name[0] == name[-1] == "_":  # as Python's own are named
+            return False
     return all(map(is_atom, values))
 
 

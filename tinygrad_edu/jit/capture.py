@@ -6,6 +6,7 @@ program's inputs. Everything else is assumed to stay as it is, and gets a guard 
 
 import collections
 import contextlib
+import enum
 import functools
 import inspect
 import types
@@ -23,8 +24,9 @@ from . import allowed
 from .allowed import is_atom, is_engine, not_allowed
 from .guards import Guards, Source
 from .namespaces import Globals, Holder, ModuleCopy, Namespace
-from .object_copies import copy_class, copy_object, is_plain_class
+from .object_copies import ClassCopy, copy_class, copy_object, is_plain_class
 from .random_draws import TracedGenerator
+from .shared import Shared
 from .stand_ins import stand_in
 from .tensor_copy import TensorCopy
 from .tracer import Tracer, with_read_only_inputs
@@ -65,7 +67,8 @@ class Capture(Guards):
         self.generators: list[str] = []
         self.draws: list[str] = []
         self.refusal: Exception | None = None
-        self.written_kinds: set[type] = set()  # of the containers that the function stores in
+        self.atoms: list[tuple[str, Any, Any]] = []  # each one's code, itself and its copy
+        self.shared = Shared()
         self.count = 0
 
     def remember(self, error: Exception) -> Exception:
@@ -76,16 +79,11 @@ class Capture(Guards):
     def copy(self, value: Any, source: Source) -> Any:
         try:
             self.count += 1
-            if (
-                self.count + (len(value) if type(value) in (list, tuple, *DICTS) else 0)
-                > MAX_VALUES
-            ):
+            size = len(value) if type(value) in (list, tuple, *DICTS) else 0
+            if self.count + size > MAX_VALUES:
                 raise Untraceable(f"it reads over {MAX_VALUES:,} Python values; use arrays")
-            if type(value) in (int, float) or issubclass(type(value), np.integer | np.floating):
-                return self.number(value, source)
             if is_atom(value):
-                self.guard_equal(value, source)
-                return value
+                return self.atom(value, source)
             if id(value) in self.copies:
                 _, copy, local = self.copies[id(value)]
                 if source.code != local:
@@ -104,20 +102,38 @@ class Capture(Guards):
         self.originals[id(copy)] = local
         return copy
 
-    def number(self, value: Any, source: Source) -> Any:
-        if source.is_state or self.varies(source.label, value):
+    def atom(self, value: Any, source: Source) -> Any:
+        """A constant or, if it is a number that varies, an input."""
+        is_number = type(value) in (int, float) or isinstance(value, np.integer | np.floating)
+        if is_number and source.is_state:
             return self.input(value, source)
-        self.guard_equal(value, source)
-        return value
+        copy = value
+        # Whether a NaN is `in` a container depends on which object it is, so it is never an input.
+        if is_number and value != value:
+            self.guard_identity(value, source)
+            self.assumed.append((source, value))
+        elif is_number and self.varies(source.label, value):
+            copy = self.input(value, source)
+            if isinstance(value, float | np.floating):
+                self.guard(f"{self.inputs[copy.expr]} == {self.inputs[copy.expr]}")
+        else:
+            self.guard_equal(value, source)
+        if isinstance(value, enum.Enum):
+            self.shared.watch(type(value), source.label)
+        self.atoms.append((source.code, value, copy))
+        return copy
 
     def first_copy(self, value: Any, source: Source) -> Any:
         kind = type(value)
-        if kind is np.ndarray and value.dtype.kind in "fiub":
+        if kind is np.ndarray and value.dtype.kind in "fiub" and value.dtype.isnative:
             tracer = self.input(value, source)
             return self.keep(value, tracer, self.inputs[tracer.expr])
         if isinstance(value, _FIXED):
             local = self.guard_identity(value, source)
-            return self.keep(value, self.fixed(value, local, source.label), local)
+            copy = self.keep(value, self.fixed(value, local, source.label), local)
+            if not isinstance(copy, (ModuleCopy, ClassCopy, *_SETTINGS)):
+                self.shared.watch(copy, source.label)
+            return copy
         local = self.guard_type(value, source)
         if kind is Tensor:
             self.guard(f"{local}.op {'is' if value.is_leaf else 'is not'} None")
@@ -171,16 +187,14 @@ class Capture(Guards):
             name = f"{label}[{key if is_atom(key) else i!r}]"
             items[copied] = self.copy(value[key], source.item(local, copied, code, name))
         if isinstance(value, tuple):
+            self.shared.watch(type(value), label)
             return self.keep(value, tuple.__new__(type(value), items.values()), local)
         copy.clear()
         copy.update(items) if is_dict else copy.extend(items.values())
         places = dict(zip(copied_keys, codes, strict=True))
 
         def store(key: Any, new: str) -> str | None:
-            if key not in places:
-                return None
-            self.written_kinds.add(type(value))
-            return f"{local}[{places[key]}] = {new}"
+            return f"{local}[{places[key]}] = {new}" if key in places else None
 
         def after() -> dict[Any, Any]:
             if is_dict and [*map(id, copy)] != [*map(id, items)]:
@@ -311,12 +325,19 @@ class Capture(Guards):
 
     def guard_aliases(self) -> None:
         """Guard that what were separate objects still are, wherever the function could tell."""
-        if any(id(space.real) in self.copies for space in self.namespaces):
-            raise Untraceable("it reaches the same variables by name and through their dict")
+        dicts = [id(space.real) for space in self.namespaces]
+        if len({*dicts} - self.copies.keys()) < len(dicts):
+            raise Untraceable("it reaches one dict of variables or attributes in two ways")
+        if self.tape.compares_identity and self.atoms:
+            codes, values, copies = zip(*self.atoms, strict=True)
+            pattern = self.refer(_identities, "identities")
+            self.guard(f"{pattern}({', '.join(codes)}) == {_identities(*values)}")
+            if _identities(*copies) != _identities(*values):
+                raise NeedsPlainCall
 
         def matters(value: Any) -> bool:
-            if type(value) in (np.ndarray, np.random.Generator, tuple, list, set, *DICTS):
-                return self.tape.compares_identity or type(value) in self.written_kinds
+            if type(value) in (np.ndarray, np.random.Generator, tuple):
+                return self.tape.compares_identity
             return not isinstance(value, (*_FIXED, types.MethodType))
 
         self.guard_distinct((x, local) for x, _, local in self.copies.values() if matters(x))
@@ -329,18 +350,16 @@ class Capture(Guards):
         vars(self).clear()
 
 
-_FIXED = (
-    *(
-        type,
-        types.FunctionType,
-        types.BuiltinFunctionType,
-        types.ModuleType,
-        type(np.sum),
-        np.ufunc,
-    ),
-    *(Op, functools.partial, staticmethod, classmethod, property, functools.cached_property),
-    *(grad_mode, np.errstate, np.finfo, types.NotImplementedType),
-)
+_FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.sum), np.ufunc, Op)
+_WRAPPERS = (functools.partial, staticmethod, classmethod, property, functools.cached_property)
+_SETTINGS = (grad_mode, np.errstate, np.finfo, types.NotImplementedType)
+_FIXED = (type, types.ModuleType, *_FUNCTIONS, *_WRAPPERS, *_SETTINGS)
+
+
+def _identities(*values: object) -> list[int]:
+    """For each value, the position of the first that is the same object."""
+    first: dict[int, int] = {}
+    return [first.setdefault(id(value), i) for i, value in enumerate(values)]
 
 
 def _contents(cell: types.CellType) -> dict[str, Any]:

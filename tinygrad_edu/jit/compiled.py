@@ -61,7 +61,7 @@ def jit(function: Callable[..., Any] | None = None, backend: str = "numpy") -> A
     if backend not in BACKENDS:
         raise ValueError(f'backend must be "numpy" or "numba", not {backend!r}')
     if backend == "numba" and not importlib.util.find_spec("llvmlite"):
-        raise ImportError('this back end needs the extra "fast": pip install numba')
+        raise ImportError('this back end needs the extra "fast": pip install llvmlite')
     if function is None:
         return functools.partial(jit, backend=backend)
     if not callable(function):

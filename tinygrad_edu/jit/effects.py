@@ -169,8 +169,8 @@ class Effects:
                 raise Untraceable(_NEW_DATA)
             self.can_loop &= returned  # a loop feeds back values, and cannot move objects about
             return self.existing[id(value)]
-        if is_atom(value):
-            return self.capture.literal(value)
+        if is_atom(value) and type(value) is not object:  # which is new on each call
+            return self.capture.refer(value, "constant")
         if id(value) not in self.built:
             code, local = self.construct(value, returned), self.capture.identifier("new")
             if not code.isidentifier():
@@ -185,6 +185,8 @@ class Effects:
             view = value.view_of
             return self.call(view.func, f"*{build(view.args)}", f"**{build(view.keywords)}")
         if kind is np.ndarray:
+            if value.dtype.hasobject:
+                raise Untraceable("it makes an array of Python objects")
             owner = id(value if value.base is None else value.base)
             if owner in self.memory:
                 raise Untraceable("it gives out two views of an array that it made")

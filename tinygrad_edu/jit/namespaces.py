@@ -115,7 +115,7 @@ class ModuleCopy:
     __class__ = property(lambda self: types.ModuleType)
 
     def __getattribute__(self, name: str) -> Any:
-        if name.startswith("__") and name != "__name__":
+        if name.startswith("__"):
             return object.__getattribute__(self, name)
         module, space, label = vars(self)["parts"]
         if not is_users(module):
@@ -125,6 +125,9 @@ class ModuleCopy:
         if not found:
             raise Untraceable(f"it uses `{label}.{name}`, which the module computes or lacks")
         return space[name]
+
+    def __repr__(self) -> str:
+        return repr(vars(self)["parts"][0])
 
     def __setattr__(self, name: str, value: Any) -> None:
         vars(self)["parts"][1][name] = value

@@ -27,6 +27,9 @@ class ClassCopy(type):
     def __instancecheck__(cls, value: Any) -> bool:
         return issubclass(_original(value.__class__), _original(cls))
 
+    def __repr__(cls) -> str:
+        return repr(_original(cls))
+
 
 def _original(kind: type) -> type:
     original: type = vars(kind).get("_jit_original", kind)
@@ -139,10 +142,14 @@ def copy_class(capture: Capture, kind: type) -> type:
     if is_engine(kind):  # so that the engine's isinstance and super() work on the copy
         bases.insert(0, kind)
     elif kind not in _RECORDS:  # it could gain a special method, which is never looked up by name
-        capture.guard(f"len({capture.refer(vars(kind), kind.__name__)}) == {len(vars(kind))}")
+        capture.guard(f"[*{capture.refer(vars(kind), kind.__name__)}] == {[*vars(kind)]}")
     if not any(issubclass(base, ObjectCopy) for base in bases):
         bases.append(ObjectCopy)
     copy = capture.classes[kind] = ClassCopy(kind.__name__, tuple(bases), members)
+    if isinstance(kind, abc.ABCMeta):
+        copy.__abstractmethods__ = kind.__abstractmethods__  # type: ignore[attr-defined]
+        token = capture.refer(abc.get_cache_token, "registrations")  # which isinstance reads
+        capture.guard(f"{token}() == {abc.get_cache_token()}")
     local = capture.refer(kind, kind.__name__)
     capture.originals[id(copy)] = local
 

@@ -171,7 +171,7 @@ def _may_raise(expr: Expr) -> bool:
     if PYTHON_OPS.get(op.name) is op:
         return op.name in ("divide", "floor_divide", "remainder", "power")
     integers = any(np.asarray(x.value).dtype.kind in "iu" for x in expr.inputs if not x.is_constant)
-    return not (op.elementwise or op.tame) or (integers and (op.selects or op.moves or not op.tame))
+    return integers or not (op.elementwise or op.tame)
 
 
 def makes_new_array(expr: Expr) -> bool:

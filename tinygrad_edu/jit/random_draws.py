@@ -6,6 +6,9 @@ the program. If a check then fails, it winds the generator back.
 
 import copy
 import functools
+import threading
+import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +23,35 @@ DISTRIBUTIONS = """random uniform normal standard_normal integers choice permuta
     laplace logistic lognormal multinomial multivariate_normal standard_t"""
 
 
+def all_or_none(draw_and_run: Callable[..., Any], *generators: np.random.Generator) -> Any:
+    """Call it with these generators, and undo its draws if it fails or returns None.
+
+    Other threads wait meanwhile, since to undo their draws too would repeat them.
+    """
+    sources = sorted({rng.bit_generator for rng in generators}, key=id)
+
+    def holding_locks(count: int) -> Any:
+        if count < len(sources):
+            with sources[count].lock:
+                return holding_locks(count + 1)
+        states, outputs = [source.state for source in sources], None
+        try:
+            outputs = draw_and_run(*map(_with_own_lock, generators))
+        finally:
+            if outputs is None:
+                for source, state in zip(sources, states, strict=True):
+                    source.state = state
+        return outputs
+
+    return holding_locks(0)
+
+
+def _with_own_lock(rng: np.random.Generator) -> np.random.Generator:
+    """A generator of the same stream. Before NumPy 2.4, a thread cannot take its lock twice."""
+    stream: Any = types.SimpleNamespace(capsule=rng.bit_generator.capsule, lock=threading.Lock())
+    return np.random.Generator(stream)
+
+
 class TracedGenerator:
     """Stands for a generator. Its example values come from a copy, so the real one stays put."""
 
@@ -28,6 +60,9 @@ class TracedGenerator:
         self._local, self._guards, self._draws = local, guards, draws
 
     __class__ = property(lambda self: np.random.Generator)
+
+    def __repr__(self) -> str:
+        raise Untraceable("it makes text of a generator")
 
     def __getattr__(self, name: str) -> Any:
         if name not in DISTRIBUTIONS.split():
@@ -58,8 +93,11 @@ class TracedGenerator:
         codes = [code for _, code in given] + [f"{key}={code}" for key, (_, code) in named.items()]
         local = guards.identifier(name)
         self._draws.append(f"{local} = {self._local}.{name}({', '.join(codes)})")
+        if name == "choice":  # from a list, it may be of any type
+            kind = guards.refer(type(value), type(value).__name__)
+            self._draws.append(f"if type({local}) is not {kind}: return None")
         if any(type(x) is Tracer for x in (*args, *kwargs.values())):  # one may set the size
-            self._draws.append(f"if np.shape({local}) != {np.shape(value)}: return {guards.miss}")
+            self._draws.append(f"if np.shape({local}) != {np.shape(value)}: return None")
         return guards.new_input(value, local, name)
 
     def _argument(self, x: Any) -> tuple[Any, str]:

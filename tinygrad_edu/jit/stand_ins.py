@@ -20,19 +20,23 @@ def stand_in(function: Any, tape: Tape) -> Any:
     if function is float or function is int:
         return _CONVERSIONS[function]
     if function is np.array or function is np.asarray:
-        return functools.partial(_array, function)
+        return _StandIn(_array, function)
     if function is np.eye:  # for np.eye(n)[labels], as a real array takes no traced index
-        return lambda *args, **kwargs: Tracer(constant(np.eye(*args, **kwargs)), tape)
+        return _StandIn(lambda f, *args, **named: Tracer(constant(f(*args, **named)), tape), np.eye)
     if home(function) == math.__name__ or home(function).startswith("scipy"):
-        return function if isinstance(function, np.ufunc) else _as_one_op(function)
+        return function if isinstance(function, np.ufunc) else _StandIn(_as_one_op, function)
     return function
 
 
-def _as_one_op(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Record the call whole. Otherwise it would ask for a real float, and so fix the value."""
+class _StandIn(functools.partial[Any]):
+    """Calls a replacement, with the real function as its first argument."""
 
-    def recorded(*args: Any, **kwargs: Any) -> Any:
-        return opaque(function)(*map(unwrapped, args), **kwargs)
+    def __repr__(self) -> str:
+        return repr(self.args[0])
+
+
+def _as_one_op(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Record the call whole. Otherwise it would ask for a real float, and so fix the value."""
 
     def unwrapped(x: Any) -> Any:
         if not isinstance(x, Tensor):
@@ -40,7 +44,7 @@ def _as_one_op(function: Callable[..., Any]) -> Callable[..., Any]:
         values = values_of(x) if function is int else x._leave_graph()  # as Tensor itself does
         return values if home(function).startswith("scipy") else values.item()
 
-    return recorded
+    return opaque(function)(*map(unwrapped, args), **kwargs)
 
 
 class _Conversion(type):
@@ -49,7 +53,10 @@ class _Conversion(type):
     real: type
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return _as_one_op(cls.real)(*args, **kwargs)
+        return _as_one_op(cls.real, *args, **kwargs)
+
+    def __repr__(cls) -> str:
+        return repr(cls.real)
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, cls.real)

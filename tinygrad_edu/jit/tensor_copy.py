@@ -29,6 +29,7 @@ class TensorCopy(Tensor):
         self._first = capture.input(values, place, typed=True)
         self._first.read_only = True
         Node.__init__(self, self._first)
+        self.serial = real.serial  # it is copied on first use, but `grad` must see its true age
         for slot in self._slots():
             delattr(self, slot)
         self._parts = capture, real, local, label, now

@@ -10,22 +10,20 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.modes import recording
-from ..core.tensor import Tensor
-from ..ops import TABLE
 from ..symbolic.expr import Untraceable
-from .allowed import is_users
 from .capture import Capture, NeedsPlainCall
 from .effects import Effects
 from .guards import Source
 from .passes import keep_errors
 from .program import Program
+from .shared import guard_engine, guard_ops
 
 
 def trace(
     capture: Capture, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Program, Effects]:
     """The call's program and its effects. `capture` collects the guards under which they hold."""
-    _refuse_patches()
+    guard_engine(capture)
     name = getattr(function, "__name__", "step")
     capture.guard(f"{capture.refer(recording.get, 'recording')}() is {recording.get()}")
     capture.guard(f"len(args) == {len(args)}")
@@ -36,9 +34,12 @@ def trace(
     kwargs = {key: capture.copy(x, Source(f"kwargs[{key!r}]", key)) for key, x in kwargs.items()}
 
     # In a context of its own, so that a trace that fails midway leaves no mode switched.
-    result, mode = contextvars.copy_context().run(
-        lambda: (function(*args, **kwargs), recording.get())
-    )
+    try:
+        result, mode = contextvars.copy_context().run(
+            lambda: (function(*args, **kwargs), recording.get())
+        )
+    finally:
+        capture.shared.refuse_changes()
     if capture.refusal:
         raise capture.refusal
     if mode is not recording.get():
@@ -49,6 +50,7 @@ def trace(
         raise NeedsPlainCall
     effects = Effects(capture, result)
     capture.guard_aliases()
+    guard_ops(capture)
     program = Program(
         name,
         list(capture.inputs),
@@ -66,15 +68,3 @@ def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     names = code.co_varnames[: code.co_argcount] if code else ()
     names = names[1:] if isinstance(function, types.MethodType) else names
     return [*names, *(f"arg{i}" for i in range(len(names), count))]
-
-
-def _refuse_patches() -> None:
-    """Tensor and the built-in ops are not copied, so they must hold none of the user's code."""
-    parts = {f"Tensor.{name}": x for base in Tensor.__mro__ for name, x in vars(base).items()}
-    for op in dict.values(TABLE):  # those that are loaded
-        for i, function in enumerate([op.forward, op.backward, *(op.vjps or ())]):
-            parts[f"{op.name} {i}"] = function
-    for name, part in parts.items():
-        part = getattr(part, "fget", part)
-        if isinstance(part, types.FunctionType) and is_users(part):
-            raise Untraceable(f"`{name.split()[0]}` has been patched")

@@ -23,7 +23,7 @@ from ..ops.op import Op, Recorder
 from ..ops.shortcuts import QUIET
 from ..symbolic import Expr, Symbol
 from ..symbolic.expr import Untraceable, opaque
-from .allowed import home, is_pure, same
+from .allowed import home, is_atom, is_pure, same
 
 # Arithmetic on Python numbers stays Python's: NumPy's would widen the float32 that it meets next.
 PYTHON_OPS = {
@@ -115,7 +115,7 @@ class Tracer(Symbol):
         return tracer
 
     def _record(self, op: Op, inputs: tuple[Any, ...], params: dict[str, Any]) -> Any:
-        if "raise" in np.geterr().values():
+        if errors_have_effects():
             raise Untraceable("NumPy is set to raise on a floating-point error")
         ours = home(op.forward).partition(".")[0] == __name__.partition(".")[0]
         if not (ours or isinstance(op.forward, types.BuiltinFunctionType) or is_pure(op.forward)):
@@ -124,8 +124,12 @@ class Tracer(Symbol):
         if is_numpy and op is not structure.astype and all(map(_is_number, inputs)):
             # np.add(1, 2) is a NumPy number, unlike the 1 + 2 that would be printed for it.
             inputs = tuple(x.copy() if type(x) is Tracer else x for x in inputs)
-        params = map_leaves(lambda x: real(x) if _is_number(x) else x, params)
-        result = super()._record(op, inputs, params)
+        _require_data(op.name, inputs)
+        params = map_leaves(lambda x: real(x) if _is_number(x) else _snapshot(x), params)
+        try:
+            result = super()._record(op, inputs, params)
+        except IndexError:  # a `for` loop would take it for the end, and leave no check
+            raise Untraceable("it indexes past the end of an array") from None
         if type(result) is Tracer and type(result.expr.value) is np.ndarray:
             # Whether reshape copies depends on the strides, which may differ on the next call.
             if op is structure.reshape or _shares_memory(result.out, inputs):
@@ -147,15 +151,23 @@ class Tracer(Symbol):
         if _has_out(function, args, kwargs):  # NumPy 2.0 would write even to a read-only one
             raise Untraceable(f"it gives {function.__name__} an `out` array; use the result")
         arguments = flatten((args, kwargs))[0].values()
+        _require_data(function.__name__, (args, kwargs))
+        by_strides = any(type(x) is str and x.upper() in ("A", "K") for x in arguments)
+        if by_strides or kwargs.keys() >= {"order", "copy"}:
+            raise Untraceable(f"what {function.__name__} gives depends on the order in memory")
         real_args, real_kwargs = map_leaves(_example, (args, kwargs))
         expected = QUIET.copy().run(function, *real_args, **real_kwargs)
+        for x in arguments:
+            if type(x) is Tracer and type(expected) is np.ndarray and expected is x.expr.value:
+                return x
         try:
             result = ours()
         except (TypeError, ValueError):  # such as a keyword that only NumPy takes
             result = None
         if map_leaves(signature, result) != map_leaves(signature, expected):
             return self._record(opaque(function), args, kwargs)
-        if type(result) is Tracer and _shares_memory(expected, arguments):
+        reshapes = function.__name__ in ("ravel", "reshape")  # a view, if the strides allow it
+        if type(result) is Tracer and (reshapes or _shares_memory(expected, arguments)):
             result = Tracer(result.expr, self.tape)
             result.mark_as_view(functools.partial(function, *args, **kwargs))
         elif type(result) is Tracer and (result.view_of or any(result is x for x in arguments)):
@@ -223,7 +235,8 @@ class Tracer(Symbol):
         return result
 
     def mark_as_view(self, call: "functools.partial[Any]") -> None:
-        self.view_of = call
+        args, keywords = map_leaves(_snapshot, (call.args, call.keywords))
+        self.view_of = functools.partial(call.func, *args, **keywords)
         for x in flatten(call.args)[0].values():
             if type(x) is Tracer and type(x.expr.value) is np.ndarray:
                 x.views.append(weakref.ref(self))
@@ -387,6 +400,24 @@ def _shares_memory(array: Any, inputs: Any) -> bool:
 def real(x: Any) -> Any:
     """A real Python value for x, even if it is traced."""
     return x.fixed() if type(x) is Tracer else x
+
+
+def errors_have_effects() -> bool:
+    """Whether NumPy is set to do more about a floating-point error than warn."""
+    return not {*np.geterr().values()} <= {"ignore", "warn"}
+
+
+def _require_data(name: str, arguments: Any) -> None:
+    """NumPy would call into a function or an object, whose copy lasts only for the trace."""
+    for x in flatten(arguments)[0].values():
+        is_array = type(x) is Tracer or (type(x) is np.ndarray and not x.dtype.hasobject)
+        if not (is_array or is_atom(x) or isinstance(x, type)):
+            raise Untraceable(f"it gives {name} an object of type {type(x).__name__}")
+
+
+def _snapshot(x: Any) -> Any:
+    """The function may change a real array after it has given it to an op."""
+    return x.copy() if type(x) is np.ndarray else x
 
 
 def _has_out(function: Any, args: Any, kwargs: Any) -> bool:

@@ -10,6 +10,7 @@ from ..core.tensor import Tensor
 from .capture import Capture
 from .effects import Effects
 from .program import Kernel, Program
+from .random_draws import all_or_none
 
 PLAIN = object()  # the answer of a variant that says: in this case, call the plain function
 
@@ -33,13 +34,13 @@ def compiled_variant(
     capture: Capture, program: Program, effects: Effects, kernel: Kernel
 ) -> Variant:
     body = [*capture.lines, *_overlap_guards(capture, effects), *capture.first_calls]
-    run = [f"outputs = run({', '.join(capture.inputs[x] for x in program.inputs)})"]
+    run = f"run({', '.join(capture.inputs[x] for x in program.inputs)})"
     if capture.draws:
-        states = ", ".join(f"{rng}.bit_generator.state" for rng in capture.generators) + ","
-        saved = capture.identifier("states")
-        body += [f"{saved}, outputs = ({states}), None", "try:", *_indent(capture.draws + run)]
-        run = ["finally:", f"    if outputs is None: {states} = {saved}"]
-    body = _missing_on_error(body + run, capture)
+        name = capture.identifier("draw_and_run")
+        body += [f"def {name}({', '.join(capture.generators)}):"]
+        body += _indent([*capture.draws, f"return {run}"])
+        run = effects.call(all_or_none, name, *capture.generators)
+    body = _missing_on_error([*body, f"outputs = {run}"], capture)
     body += [
         f"if outputs is None: return {capture.miss}",
         f"[{', '.join(effects.locals)}] = outputs",
