@@ -19,7 +19,8 @@ def prepare(rows, hidden=3, batches=1):
 @pytest.mark.parametrize(("backend", "count"), [("numpy", 1), ("numpy", 3), ("numba", 3)])
 def test_the_compiled_loop_equals_a_plain_one(monkeypatch, tmp_path, backend, count):
     monkeypatch.setenv("TINYGRAD_EDU_CACHE", str(tmp_path))
-    pytest.importorskip(backend)
+    if backend == "numba":
+        pytest.importorskip("llvmlite")
     monkeypatch.setattr(training, "choose_backend", lambda *arguments: backend)
     network, optimizer, batches = prepare(6, batches=count)
     for done in train(network.loss, optimizer, batches, [1, 5, 12]):
