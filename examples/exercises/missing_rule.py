@@ -1,7 +1,7 @@
 """Exercise: a rule from scratch. Guide, chapter 10. It needs Hypothesis.
 
 cumsum([a, b, c]) is [a, a + b, a + b + c]. In which outputs is each input used? Write the rule.
-It must run on Tensors too: np.cumsum does not, but slices and the op `cumsum` itself do.
+It must run on Tensors too, as slices and the op `cumsum` itself do.
 """
 
 import numpy as np
