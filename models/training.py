@@ -11,11 +11,11 @@ from .console import progress
 
 Batch = tuple[Tensor, ...]
 
-# What the Numba back end costs and saves against the NumPy one, in seconds. Measured on networks
+# What the native back end costs and saves against the NumPy one, in seconds. Measured on networks
 # from 35 rows and no hidden layer to 1,024 rows and 256 hidden units.
-COMPILE_SECONDS = 1.0  # 0.3 to 1.7 for each shape, with nothing cached
-SAVING_PER_STEP = 18e-6  # Python's overhead
-SAVING_PER_VALUE = 8e-9  # 7e-9 to 12e-9 for each row and unit, by fusing the elementwise work
+COMPILE_SECONDS = 0.2  # 0.12 to 0.17 for each shape, with nothing cached
+SAVING_PER_STEP = 15e-6  # Python's overhead
+SAVING_PER_VALUE = 2e-9  # 1e-9 to 3e-9 for each row and unit, by fusing the elementwise work
 
 
 def train(
