@@ -170,6 +170,19 @@ def test_only_the_lines_that_made_the_graph_are_on_the_page():
     assert "hunter" not in html
 
 
+def test_a_loop_over_a_tensor_brings_neither_its_body_nor_a_default_argument():
+    def total(rows, key="hunter1"):
+        result = 0
+        for row in rows:
+            key = "hunter2"
+            result = result + row * len(key)
+        return result
+
+    html = explain(total(Tensor([1.0, 2.0], True)))._repr_html_()
+    assert "for row in rows" in html
+    assert "hunter" not in html
+
+
 def test_the_displays_in_a_jupyter_kernel(visit, tmp_path, monkeypatch):
     nbformat, _ = map(pytest.importorskip, ["nbformat", "nbclient"])
     for variable in ("JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR", "IPYTHONDIR"):

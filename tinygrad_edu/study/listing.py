@@ -1,7 +1,7 @@
 """The user's code, for the page.
 
-A page gets passed around, so it holds only the lines that made the graph and the `def` and `for`
-lines above them. A key or a path on some other line of the file stays out.
+A page gets passed around, so it holds only the lines that made the graph, and the first line
+of each loop around them. A key or a path on another line, or in a default argument, stays out.
 """
 
 import linecache
@@ -12,7 +12,7 @@ from .bytecode import Spot
 from .text import printable, shorten
 
 LONGEST = 300  # characters in a line
-HEADERS = ("def ", "async def ", "for ", "while ")
+LOOPS = ("for ", "async for ", "while ")
 
 
 def lines_of(spots: Iterable[Spot]) -> dict[int, dict[int, str]]:
@@ -23,12 +23,14 @@ def lines_of(spots: Iterable[Spot]) -> dict[int, dict[int, str]]:
         shown = functions.setdefault(id(spot.code), {})
         if not 0 < first <= len(source):
             continue  # typed at a prompt, or the file has changed
-        numbers = list(range(first, min(spot.span.end_lineno or first, len(source)) + 1))
+        # In `for row in tensor:`, Python 3.11 counts the loop's whole body as the op's place.
+        last = first if _is_loop(source[first - 1]) else spot.span.end_lineno or first
+        numbers = list(range(first, min(last, len(source)) + 1))
         indent = _indent(source[first - 1])
         for n in range(first - 1, spot.code.co_firstlineno - 1, -1):
             if source[n - 1].strip()[:1] not in "#)" and _indent(source[n - 1]) < indent:
                 indent = _indent(source[n - 1])
-                numbers += [n] * source[n - 1].lstrip().startswith(HEADERS)
+                numbers += [n] * _is_loop(source[n - 1])
         shown |= {n: shorten(_shown(source[n - 1].rstrip()), LONGEST) for n in numbers}
     return functions
 
@@ -52,6 +54,10 @@ def columns_of(spot: Spot) -> tuple[int, int]:
 
 def _shown(line: str) -> str:
     return printable(line.expandtabs(4))
+
+
+def _is_loop(line: str) -> bool:
+    return line.lstrip().startswith(LOOPS)
 
 
 def _indent(line: str) -> int:

@@ -236,8 +236,9 @@ function sumSection(id, current) {
 
 // A long line breaks only before a term.
 function worked(forms) {
-  const line = (form, n) => make("span", {}, n && "= ", form.replace(/ (?![+-] )/g, "\u00a0"));
-  return make("p", { className: "worked" }, forms.map(line));
+  const terms = (form) => form.split(/(?= [+-] )/).map((text) => make("span", {}, text));
+  const line = (form, n) => make("div", {}, terms(n ? `= ${form}` : form));
+  return make("div", { className: "worked" }, forms.map(line));
 }
 
 function cards(all) {
@@ -290,11 +291,12 @@ function showCode(op) {
   const [current, start, stop] = op?.line ?? [];
   const margin = Math.min(...lines.map(([, text]) => text.search(/\S|$/)));
   const rows = lines.map(([number, text], n) => {
-    const letters = [...text], part = (from, to) => letters.slice(Math.max(from, margin), to).join("");
+    const letters = [...text], indent = text.search(/\S|$/);
+    const part = (from, to) => letters.slice(Math.max(from, indent), to).join("");
     const lit = number === current;
     const parts = lit ? [part(0, start), make("mark", {}, part(start, stop)), part(stop)] : [part(0)];
     const row = make("div", { className: lit ? "lit" : "" }, make("span", {}, parts));
-    row.style.setProperty("--indent", `${text.search(/\S|$/) - margin + 2}ch`);
+    row.style.setProperty("--indent", `${(indent - margin) / 2}ch`);
     row.classList.toggle("gap", n > 0 && number > lines[n - 1][0] + 1);
     row.dataset.line = number;
     return row;
