@@ -115,3 +115,8 @@ def test_names_that_the_user_gave_stay():
         b = b + 1
         b.name = f"state{t}"
     assert names(b)[2:] == ["state0", "state1", "state2"]
+
+
+def test_a_weight_never_shares_a_box_with_an_activation():
+    layers = [x for _ in range(4) for x in (nn.Conv2d(1, 1, 3, padding=1, rng=0), nn.Sigmoid())]
+    assert "0.weight" in draw(nn.Sequential(*layers)(np.ones((1, 1, 4, 4))).sum()).svg

@@ -89,7 +89,7 @@ class Captions:
         if group.kind == "line":
             line = linecache.getline(group.spot.code.co_filename, group.spot.span.lineno or 0)
             code = text.printable(
-                re.sub(r"^\s*([\w., ]+ [-+]?= |return )?|\b(self|nn|np|tg)\.", "", line).strip()
+                re.sub(r"^\s*([\w., ]+[-+]?=(?!=)|return )?|\b(self|nn|np|tg)\.", "", line).strip()
             )
             layers = [relative(x.path, group.path) for x in group.members if x.kind == "module"]
             if len(layers) > 1 and all(layers):

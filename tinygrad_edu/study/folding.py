@@ -72,7 +72,8 @@ def fold(record: Record, groups: Sequence[Group], opened: Container[int]) -> Vie
                     if source is None or rank[source] >= rank[part]:
                         # An input is known by its first use, so h0 shares a box with each later h.
                         if value not in carried:
-                            first_use = record.ops[result.place].key, position
+                            is_parameter = bool(getattr(x, "path", None))
+                            first_use = record.ops[result.place].key, position, is_parameter
                             carried[value] = given.setdefault(first_use, Part())
                             carried[value].counts[whole] += 1
                         carried[value].values[value], carried[value].paths[value] = None, whole.path

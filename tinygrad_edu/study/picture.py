@@ -79,7 +79,7 @@ def _panels(record: Record, inside: str | None, fold: bool) -> list[Panel]:
         name = last.captions.of(part)["title"]
         heading = f"Inside {name} ({shorten(printable(part.groups()[0].title), 40)}):"
         last = fit(record, part.groups(), ROOM)._replace(heading=heading)
-        if len(last.view.parts) > MOST_LAID_OUT:
+        if not 1 < sum(bool(x.group) for x in last.view.parts) <= MOST_LAID_OUT:
             break
         scene = compose(record, longer := [*panels, *_wrapped(record, last)])
         if scene.width > SCREEN[0] or scene.height > SCREEN[1]:
