@@ -3,7 +3,7 @@ import pytest
 
 import tinygrad_edu as tg
 from tinygrad_edu import Tensor, nn
-from tinygrad_edu.study import explain
+from tinygrad_edu.study import activations, explain
 
 
 def ask(function, values):
@@ -216,6 +216,70 @@ def test_broken_networks(loss, cause):
     why = explain(loss()).why()
     assert why.summary.startswith("Something is wrong")
     assert why.reasons[0].startswith(cause)
+
+
+def test_a_network_that_has_learnt_its_rows_is_healthy_unless_they_are_wrong():
+    model = nn.Sequential(nn.Linear(2, 2, rng=0), nn.Tanh(), nn.Linear(2, 2, rng=0))
+    model[0].weight.data, model[2].weight.data = 5 * np.eye(2), 12 * np.eye(2)
+    why = explain(nn.cross_entropy(model(2 * np.eye(2) - 1), [0, 1])).why()
+    assert why.reasons == []
+    assert why.notes[0].startswith("Fitted")
+    wrong = nn.cross_entropy(model(2 * np.eye(2) - 1), [1, 0])
+    assert "Saturated tanh" in explain(wrong).why().reasons[0]
+    no_targets = (model(np.eye(2)) - 50).sigmoid().mean()
+    assert "Saturated sigmoid" in explain(no_targets).why().reasons[0]
+
+
+def test_small_targets_do_not_make_a_stuck_network_fitted():
+    rng = np.random.default_rng(0)
+    layers = [x for _ in range(9) for x in (nn.Linear(4, 4, rng=rng), nn.Sigmoid())]
+    out = nn.Sequential(*layers, nn.Linear(4, 1, rng=rng))(rng.normal(size=(16, 4)))
+    why = explain(nn.mse_loss(out, out.numpy() + rng.normal(size=(16, 1)) / 100)).why()
+    assert any("vanishes" in reason for reason in why.reasons)
+
+
+@pytest.mark.parametrize("decay", [0, 5])
+def test_a_minimum_is_no_fault(decay):
+    x, y = np.random.default_rng(0).normal(size=(2, 30, 4))
+    W = Tensor(np.linalg.solve(x.T @ x + decay * np.eye(4), x.T @ y), True)
+    why = explain((x @ W - y).square().sum() + decay * W.square().sum()).why()
+    assert why.reasons == []
+    assert why.summary.endswith("as at a minimum.")
+
+
+def test_a_first_state_of_zeros_is_not_blamed_for_a_tiny_gradient():
+    W, h = Tensor(np.eye(4), True), np.zeros(4)
+    for _ in range(2):
+        h = tg.tanh(h @ W + 0.5)
+    (reason,) = explain(h.sum() * 1e-9).why(W).reasons
+    assert "by 1e-9" in reason
+
+
+def test_large_inputs_are_not_taken_for_an_explosion():
+    model = nn.Sequential(*(nn.Linear(4, 4, rng=seed) for seed in range(4)))
+    (reason,) = explain(model(np.full((1, 4), 1e6)).sum()).why("0.weight").reasons
+    assert reason.startswith("Large factor")
+    assert "Scale the inputs" in reason
+
+
+def test_softmax_before_cross_entropy():
+    p = nn.Linear(3, 4, rng=0)(np.eye(3)).softmax()
+    assert explain(nn.cross_entropy(p, [0, 1, 2])).why().reasons[0].startswith("Softmax twice")
+
+
+def test_a_layer_that_is_cut_off_is_named_unless_it_is_frozen():
+    model = nn.Sequential(nn.Linear(3, 4, bias=False, rng=0), nn.Linear(4, 4, rng=0))
+    model(np.eye(3))
+    loss = model[1](model[0](np.eye(3)).detach()).sum()
+    assert explain(loss).why().reasons[0].startswith("No recorded path leads to 0.weight.")
+    model[0].weight.requires_grad = False
+    assert explain(loss).why().reasons == []
+
+
+def test_neither_an_open_gelu_nor_a_causal_mask_is_saturated():
+    assert explain(mlp(nn.GELU, depth=1, shift=5)).why().reasons == []
+    scores = Tensor(np.zeros((3, 3)), True) + np.triu(np.full((3, 3), -np.inf), 1)
+    assert not activations.saturated(scores.softmax()).any()
 
 
 def test_a_needless_bias_does_not_make_a_network_unhealthy():

@@ -37,6 +37,8 @@ def saturated(node: Any) -> Any:
     """The elements at which an op that saturates, such as tanh, is nearly flat."""
     if node.op is reductions.softmax:  # one class has all the probability
         peak = node.out.max(node.params["axis"], keepdims=True)
-        return np.broadcast_to(peak > 1 - FLAT, node.out.shape)
+        # A causal mask leaves the first row a single class, which is no fault of the weights.
+        choices = np.isfinite(node.operands[0]).sum(node.params["axis"], keepdims=True)
+        return np.broadcast_to((peak > 1 - FLAT) & (choices > 1), node.out.shape)
     with np.errstate(all="ignore"):
         return np.abs(apply_rule(node, node.parents[0][0], np.ones(node.out.shape))) < FLAT

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.engine import unbroadcast
 from ..core.graph import Flow, apply_rule
-from ..ops import elementwise, products
+from ..ops import elementwise, products, reductions
 from . import activations, formulas
 from .paths import gains, peak, size
 from .record import Record, Value
@@ -32,7 +32,7 @@ class Cause(NamedTuple):
     place: Hashable  # the same for the same cause on each pass of a loop
     text: str
     is_fault: bool  # if not, healthy networks have it too
-    is_harmless: bool = False  # the tensor cannot learn, but the model does not need it to
+    is_balance: bool = False  # terms cancel: the tensor is at a minimum, or the model needs none
 
 
 def losses(record: Record, target: Value) -> Iterator[Cause]:
@@ -53,16 +53,21 @@ def losses(record: Record, target: Value) -> Iterator[Cause]:
             continue
         gross = sum(size(flow.contribution) for flow in value.received)
         if part := share * explained(value.grad, gross):
-            yield Cause(part, value, _in_the_sum(record, value), size(value.grad) < TINY * gross)
-        for flow in value.received:
-            left, place = (share - part) / len(value.received), _place(record, flow)
+            is_fault = size(value.grad) < TINY * gross
+            yield Cause(part, value, _in_the_sum(record, value), is_fault, value is target)
+        for flow in (flows := _telling(value)):
+            left, place = (share - part) / len(flows), _place(record, flow)
             given, local = size(flow.upstream), size(flow.local)
             if summed := left * explained(flow.contribution, local):
                 is_fault = size(flow.contribution) < TINY * local
                 yield Cause(summed, place, _in_the_broadcast(record, flow), is_fault, True)
             if ruled := (left - summed) * explained(flow.local, given):
                 is_fault = local < TINY * given or _is_saturated(flow.node)
-                yield Cause(ruled, place, _in_the_rule(record, flow), is_fault)
+                if _cancels(flow):
+                    text = _by_its_rule("Terms cancel", record, flow)
+                    yield Cause(ruled, place, text, is_fault, flow.node.op is products.matmul)
+                else:
+                    yield Cause(ruled, place, _blocked(record, flow)[0], is_fault)
             shares[record[flow.node]] += left - summed - ruled
 
 
@@ -77,8 +82,7 @@ def holes(record: Record, target: Value) -> Iterator[Cause]:
         if value is record.result:
             yield Cause(share, value, "The gradient given to explain has zeros of its own.", False)
             break
-        # A use that sends nothing at all does not tell why these elements are faint and not others.
-        flows = [flow for flow in value.received if size(flow.contribution)] or value.received
+        flows = _telling(value)
         cancelled = wanted & (abs(value.grad) < LOST * sum(abs(f.contribution) for f in flows))
         if cancelled.any():
             yield Cause(each * cancelled.sum(), value, _in_the_sum(record, value), False)
@@ -100,40 +104,66 @@ def holes(record: Record, target: Value) -> Iterator[Cause]:
                 pending[record[flow.node]] = so_far + each * inherited.sum(), marked
 
 
-def stuck_layers(record: Record, flows: list[Flow]) -> Iterator[Cause]:
-    """The hidden layers that are mostly dead or saturated, even if some gradient gets through."""
+def stuck_layers(record: Record) -> dict[Any, Cause]:
+    """By node, the layers that hold every earlier one back, even if some gradient gets through."""
+    stuck = {}
     hidden: set[Value] = set()  # a sure prediction is saturated too, but no matrix follows it
-    for flow in flows:
-        if record[flow.node] in hidden or flow.node.op is products.matmul:
-            hidden.add(record.receiver(flow))
-        if activations.is_dying(flow.node):
-            share = activations.dead(flow.node).mean()
-        elif (
-            record[flow.node] in hidden
-            and _is_saturated(flow.node)
-            and not _is_gate(record[flow.node])
-        ):
-            share = activations.saturated(flow.node).mean()
+    for flow in record.flows:
+        node: Any = flow.node
+        if node.out.size <= 1:  # one number is no layer
+            continue
+        result, given = record[node], record.receiver(flow)
+        if result in hidden or node.op is products.matmul:
+            hidden.add(given)
+        if activations.is_dying(node):
+            share, text = activations.dead(node).mean(), _blocked(record, flow)[0]
+        elif result in hidden and _is_saturated(node) and not _is_gate(record, result):
+            share, text = activations.saturated(node).mean(), _blocked(record, flow)[0]
+        elif node.op is reductions.log_softmax and given.source.op is reductions.softmax:
+            share, text = (
+                1,
+                (
+                    f"Softmax twice: {_op(record, flow)} takes logits, but {term(given.name)} is a "
+                    "softmax already. Pass it the scores from before the softmax."
+                ),
+            )
         else:
             continue
-        yield Cause(share, _place(record, flow), _blocked(record, flow)[0], True)
+        stuck[node] = Cause(share, _place(record, flow), text, True)
+    return stuck
+
+
+def is_fitted(record: Record) -> bool:
+    """Whether the loss is near 0 because the last layer meets its targets."""
+    layers = [value for value in record.results if value.source.op is products.matmul]
+    if not layers or record.result.data.size != 1 or not 0 < record.result.data.item() < LOST:
+        return False
+    inputs = (x for value in record.results[layers[-1].place + 1 :] for x in record.inputs(value))
+    has_targets = any(x.kind == "constant" for x in inputs)
+    # Small targets make any loss small, so the errors must be small beside the predictions' spread.
+    rows = activations.by_unit(layers[-1].data)
+    spread = rows.std(axis=0).max(initial=0) if len(rows) > 1 else rows.std()
+    errors = size(layers[-1].grad)
+    return bool(has_targets and 0 < errors < min(0.1, spread / 4) * size(record.result.grad))
 
 
 def drift(record: Record, path: list[Flow], grows: bool) -> Cause | None:
     """How the gradient explodes, or vanishes little by little, along its largest path."""
     sign = 1 if grows else -1
     powers = [sign * power for power in gains(record, path)]  # of ten
+    if (total := sum(powers)) <= 0:
+        return None
     kinds: dict[Hashable, list[int]] = defaultdict(list)
     for n, flow in enumerate(path):
         op: Any = flow.node.op
-        kinds[op if op.saturates else (op, site_of(flow.node))].append(n)
+        spot = record.ops[record[flow.node].place].spot
+        kinds[op if op.saturates else (op, spot.code.co_filename, spot.span.lineno)].append(n)
     ranked = sorted(kinds.values(), key=lambda places: -sum(powers[n] for n in places))
-    if not ranked or (total := sum(powers)) <= 0:
-        return None
     worst, repeats = ranked[0], len(ranked[0]) > 2
-    if not repeats and max(powers) > max(total / 2, -math.log10(LOST)):  # one op does it
+    if (grows or not repeats) and max(powers) > max(total / 2, -math.log10(LOST)):  # one op does it
         flow = path[powers.index(max(powers))]
         text = _by_its_rule("Large factor or slope", record, flow)
+        text += " Scale the inputs or the starting weights down." * (not record.is_formula)
         return Cause(0.5, _place(record, flow), text, True) if grows and total > 3 else None
     # Any deep network drifts by a few powers of ten. The trouble is a factor that compounds.
     rate = sum(powers[worst[0] : worst[-1]]) / (len(worst) - 1) if repeats else 0
@@ -180,6 +210,11 @@ def faint(gradient: Any) -> Any:
     return np.abs(np.asarray(gradient, np.float64)) <= TINY * peak(gradient)
 
 
+def _telling(value: Value) -> list[Flow]:
+    """A use that sends nothing, as from an RNN's first state, does not tell why the rest do not."""
+    return [flow for flow in value.received if size(flow.contribution)] or value.received
+
+
 def _place(record: Record, flow: Flow) -> Hashable:
     op = record.ops[record[flow.node].place]
     return op.path, op.signature, flow.position
@@ -189,10 +224,13 @@ def _is_saturated(node: Any) -> bool:
     return bool(node.op.saturates and node.out.size and activations.saturated(node).mean() > 0.5)
 
 
-def _is_gate(value: Value) -> bool:
-    """An LSTM's gates are meant to be fully open or shut."""
+def _is_gate(record: Record, value: Value) -> bool:
+    """The gates of an LSTM, and the curve inside a GELU, are meant to be fully open or shut."""
     users = {flow.node.op for flow in value.received}
-    return value.source.op is elementwise.sigmoid and users == {elementwise.multiply}
+    is_in_gelu = any(x.title.lower() == "gelu" for x in record.ops[value.place].outwards())
+    return is_in_gelu or (
+        value.source.op is elementwise.sigmoid and users == {elementwise.multiply}
+    )
 
 
 def _response(flow: Flow, where: Any = True) -> Any:
@@ -240,13 +278,13 @@ def _op(record: Record, flow: Flow) -> str:
     return f"{text} at {site_of(flow.node)}"
 
 
-def _in_the_rule(record: Record, flow: Flow) -> str:
-    """The op lost the gradient: because of its inputs, or because of how the gradient fell."""
+def _cancels(flow: Flow) -> bool:
+    """Whether an op lost the gradient because of how its terms fell, and not for its inputs."""
     node: Any = flow.node
-    passed, usual = size(flow.local) / size(flow.upstream), size(_response(flow)) / node.out.size
-    if not (node.op.elementwise or node.op.selects or node.op.moves) and passed < LOST * usual:
-        return _by_its_rule("Terms cancel", record, flow)
-    return _blocked(record, flow)[0]
+    if node.op.elementwise or node.op.selects or node.op.moves:
+        return False
+    usual = size(_response(flow)) / node.out.size
+    return bool(size(flow.local) / size(flow.upstream) < LOST * usual)
 
 
 def _blocked(record: Record, flow: Flow, only: Any = None) -> tuple[str, bool]:
@@ -294,7 +332,8 @@ def _blocked(record: Record, flow: Flow, only: Any = None) -> tuple[str, bool]:
 
 
 def _by_its_rule(cause: str, record: Record, flow: Flow) -> str:
-    given = f"{term(record.receiver(flow).name)} = {numbers(flow.node.operands[flow.position])}"
+    inputs = record.inputs(record[flow.node])[:3]
+    given = " and ".join(f"{term(x.name)} = {numbers(x.data)}" for x in inputs)
     return (
         f"{cause}: {_op(record, flow)} has the rule {formulas.rule(record, flow)}. At {given}, it "
         f"turns {numbers(flow.upstream)} into {numbers(flow.contribution)}."

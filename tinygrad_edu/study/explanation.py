@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, overload
 from numpy.typing import ArrayLike
 
 from ..core.tensor import Tensor
+from ..nn import Module
 from . import page
 from .names import callers_variables
 from .record import Record, earlier_passes
@@ -31,6 +32,7 @@ def explain(loss: Tensor, gradient: ArrayLike | Tensor | None = None) -> "Explan
     ['loss.grad * loss', 'v1.grad * cos(x)']
     """
     record = Record(loss, callers_variables())
+    record.models += callers_variables(lambda x: isinstance(x, Module)).values()
     if loss.requires_grad:
         record.watch_backward(gradient)
     return Explanation(record)

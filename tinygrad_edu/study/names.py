@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,17 @@ from .text import term
 MOST_COMPARED = 1000  # of a graph's constants, the first so many are compared by value
 
 
-def callers_variables() -> dict[str, Any]:
-    """The tensors and arrays that the caller of a study tool has in variables, locals first."""
+def _is_array(x: Any) -> bool:
+    return isinstance(x, Tensor) or type(x) is np.ndarray
+
+
+def callers_variables(is_wanted: Callable[[Any], bool] = _is_array) -> dict[str, Any]:
+    """What the caller of a study tool has in variables, locals first."""
     frame = sys._getframe(2)
     return {
         name: x
         for name, x in {**frame.f_locals, **frame.f_globals, **frame.f_locals}.items()
-        if (isinstance(x, Tensor) or type(x) is np.ndarray) and str(name)[:1].isalpha()
+        if is_wanted(x) and str(name)[:1].isalpha()
     }
 
 
@@ -105,16 +109,17 @@ class Names(dict[int, str]):
             if name is None and x is root and x.out.size == 1 and "loss" not in reserved:
                 name = "loss"
             elif name is None or name in used:
-                stem, skip = (self._stem(x), 0) if name is None else (f"{name}_", 1)
+                stem, skip = (self.letter(key), 0) if name is None else (f"{name}_", 1)
                 numbered = (f"{stem}{count + skip}" for count in counts[stem])
                 name = next(n for n in numbered if n not in reserved and n not in used)
             used.add(name)
             self[key] = name
 
-    def _stem(self, x: Any) -> str:
-        if id(x) in self.constants:
-            return "mask" if self.constants[id(x)].dtype == bool else "c"
-        return "v" if x.op else "w"
+    def letter(self, key: int) -> str:
+        """What the name of an unnamed value starts with."""
+        if key in self.constants:
+            return "mask" if self.constants[key].dtype == bool else "c"
+        return "v" if self.objects[key].op else "w"
 
 
 def _is_labelled(x: Any) -> bool:

@@ -4,7 +4,6 @@ Every rule is linear in the upstream gradient. So a tensor's gradient is the sum
 from the result, of what the rules along one path make of the seed.
 """
 
-import math
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -41,13 +40,13 @@ class Trail(NamedTuple):
 
 def size(gradient: Any) -> float:
     """The sum of magnitudes. A mean spreads a gradient thin, but leaves this as it was."""
-    total = float(np.abs(gradient).sum(dtype=np.float64))
+    total = float(np.abs(gradient).sum(dtype=np.float64)) if gradient.ndim else abs(float(gradient))
     return total if total == total else np.inf  # so that NaN ranks first
 
 
 def peak(gradient: Any) -> float:
     """The largest magnitude."""
-    return float(np.abs(gradient).max(initial=0))
+    return float(np.abs(gradient).max(initial=0)) if gradient.ndim else abs(float(gradient))
 
 
 def gains(record: Record, path: list[Flow]) -> list[float]:
@@ -56,20 +55,17 @@ def gains(record: Record, path: list[Flow]) -> list[float]:
     A mean or a sum only spreads a gradient, which changes its peak or its size but not both. So
     each gain is that of the one that changes less.
     """
-    powers = []
-    for flow in path:
-        after, before, changes = record.receiver(flow).grad, flow.upstream, [0.0, 0.0]
-        if 0 < size(after) < np.inf and 0 < size(before) < np.inf:
-            changes = [math.log10(f(after)) - math.log10(f(before)) for f in (peak, size)]
-        powers.append(sorted([0, *changes])[1])
-    return powers
+    gradients = [record.result.grad, *(record.receiver(flow).grad for flow in path)]
+    with np.errstate(all="ignore"):
+        changes = np.diff(np.log10([list(map(f, gradients)) for f in (peak, size)]))
+    changes[:, ~np.isfinite(changes).all(axis=0)] = 0
+    return list(np.median([*changes, np.zeros(len(path))], axis=0).tolist())
 
 
 def flows_to(record: Record, target: Value) -> list[Flow]:
     """The flows that lie between the result and `target`, in the order of the backward pass."""
-    between = dict.fromkeys(record[node] for node in subgraph(record.order, {target.source}))
-    sent = (flow for value in reversed(between) for flow in value.sent)
-    return [flow for flow in sent if record.receiver(flow) in between]
+    between = set(map(id, subgraph(record.order, {target.source})))
+    return [flow for flow in record.flows if id(flow.node.inputs[flow.position]) in between]
 
 
 def main_path(record: Record, target: Value) -> list[Flow]:

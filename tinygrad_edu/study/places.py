@@ -18,7 +18,7 @@ def names_by_place(names: Names, nodes: Sequence[Node], ops: Sequence[Group]) ->
     labels = {key: getattr(x, "label", None) for key, x in names.objects.items()}
     plain = {key for key in names.constants if result[key] == names[key] and not labels[key]}
     for node, op in zip(nodes, ops, strict=True):
-        calls = (g for g in op.outwards() if g.kind in ("op", "composite") and g.spot is op.spot)
+        calls = [g for g in op.outwards() if g.spot is op.spot and g.kind in ("op", "composite")]
         instruction = op.path, *(group.signature for group in calls)
         for position, x in enumerate([*node.inputs, node]):
             if x is node or (id(x) in plain and id(x) not in op_of):
@@ -46,7 +46,7 @@ def names_by_place(names: Names, nodes: Sequence[Node], ops: Sequence[Group]) ->
             continue
         op, stem, mark = op_of[keys[0]], stems[keys[0]], "#" * (len(keys) > 1)
         if stem is None or stem + mark in taken:
-            start = f"{stem}_" if stem else within(op.path, _letter(names, keys[0]))
+            start = f"{stem}_" if stem else within(op.path, names.letter(keys[0]))
             numbered = (f"{start}{n}" for n in counts[start])
             stem = next(name for name in numbered if not {name, name + "#"} & taken)
         taken.add(stem + mark)
@@ -58,12 +58,6 @@ def names_by_place(names: Names, nodes: Sequence[Node], ops: Sequence[Group]) ->
 def within(path: str, name: str) -> str:
     """The full name of something inside the module at `path`."""
     return f"{path}.{name}" if path else name
-
-
-def _letter(names: Names, key: int) -> str:
-    if key in names.constants:
-        return "mask" if names.constants[key].dtype == bool else "c"
-    return "v"
 
 
 def _stem(names: Names, keys: list[int], op: Group) -> str | None:

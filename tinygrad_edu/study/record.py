@@ -12,6 +12,7 @@ from ..core.engine import topological_order
 from ..core.graph import Flow, subgraph
 from ..core.selection import has_nan, selected_gradients
 from ..core.tensor import Tensor, seed_for
+from ..nn import Module
 from ..ops.products import matmul
 from .groups import Group, group_ops
 from .names import Names
@@ -62,9 +63,11 @@ class Record:
 
     def __init__(self, result: Tensor, variables: Mapping[str, Any], fold: bool = True) -> None:
         check_tensor(result)
+        self.models: list[Module] = []  # those that the caller has in variables
         self.order: list[Any] = topological_order(result)
         self.values: dict[int, Value] = {}
         self.use: dict[int, int] = {}  # for each flow, its place among those of its receiver
+        self.flows: list[Flow] = []  # in the order of the backward pass
         self.problems: list[Problem] = []
         nodes = [node for node in self.order if node.op]
         unroll = not fold or len(nodes) <= FEW_OPS
@@ -75,7 +78,7 @@ class Record:
 
         def keep(x: Any, data: Any, place: int) -> None:
             if value := self.values.get(id(x)):
-                if value.changed_at is None and not same(data, value.data):
+                if value.changed_at is None and not (data is value.data or same(data, value.data)):
                     value.changed_at = place
             elif id(x) in names:
                 kind = "constant" if id(x) not in in_graph else "result" if x.op else "leaf"
@@ -124,9 +127,8 @@ class Record:
         """Run backward() as if every tensor had retain_grad(), but store nothing in them."""
         root = self.result.source
         seed = self.result.grad = seed_for(root, gradient)
-        flows: list[Flow] = []
-        selected_gradients(self.order, seed, set(self.order), flows=flows)
-        for flow in flows:
+        selected_gradients(self.order, seed, set(self.order), flows=self.flows)
+        for flow in self.flows:
             self[flow.node].sent.append(flow)
             receiver = self.receiver(flow)
             receiver.received.append(flow)

@@ -1,5 +1,6 @@
 """Why is this tensor's gradient what it is?"""
 
+import contextlib
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -7,10 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ..core.graph import Flow
-from ..core.hints import describe
+from ..core.graph import Flow, subgraph
+from ..core.hints import GradientError, describe
 from ..core.tensor import Tensor
-from .causes import LOST, TINY, Cause, drift, faint, holes, losses, short_memory, stuck_layers
+from .causes import (
+    LOST,
+    TINY,
+    Cause,
+    drift,
+    faint,
+    holes,
+    is_fitted,
+    losses,
+    short_memory,
+    stuck_layers,
+)
 from .paths import COUNTLESS, Path, flows_to, gains, largest_trails, main_path, peak, size
 from .record import Record, Value, earlier_passes
 from .text import FEW, count, number, numbers, printable, table, term, wrap
@@ -26,6 +38,7 @@ USUAL_CAUSES = [
     "The forward pass used another tensor: a copy, or an earlier one that the variable held, as "
     "after w = w - lr * w.grad.",
 ]
+UNUSED = "Either this pass does not use them, or .detach(), .numpy() or no_grad() cut the graph."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +78,7 @@ def why(record: Record, tensor: Tensor | str) -> Why:
         Path((record.result.name, *(record.receiver(f).name for f in t.flows())), t.gradient)
         for t in trails
     ]
-    verdict, causes = _judge(record, value)
+    verdict, causes = _Judge(record)(value)
     reasons = [cause.text for cause in causes if cause.is_fault]
     if np.isfinite(value.grad).all():
         reasons += [
@@ -92,27 +105,44 @@ def why_overall(record: Record) -> Why:
     if record.problems:
         reasons = [problem.message for problem in record.problems]
         return Why(f"{record.problems[0].headline}.", reasons=reasons, notes=notes)
-    faults = {leaf: [x for x in _judge(record, leaf)[1] if x.is_fault] for leaf in record.leaves}
-    idle = {leaf: found[0] for leaf, found in faults.items() if found and found[0].is_harmless}
-    if idle and len(idle) < len(faults):  # such as a bias before batch normalisation
+    judge = _Judge(record)
+    faults = {leaf: [x for x in judge(leaf)[1] if x.is_fault] for leaf in record.leaves}
+    notes += [judge.fitted.text] if judge.fitted else []
+    idle = {leaf: found[0] for leaf, found in faults.items() if found and found[0].is_balance}
+    if idle:  # such as a bias before batch normalisation
         faults = {leaf: found for leaf, found in faults.items() if leaf not in idle}
-        first = next(iter(idle.values()))
-        notes.append(f"No gradient is left for {_listed(idle)}, which does no harm. {first.text}")
+        names, first = _listed(x.name for x in idle), next(iter(idle.values()))
+        notes.append(f"No gradient is left for {names}. {first.text}")
+        if not faults:
+            return Why("The gradient of every leaf cancels out, as at a minimum.", notes=notes)
     # Where each weight is a tensor of its own, as in micrograd, some are faint by chance.
     scalars = [leaf for leaf in faults if leaf.data.size == 1]
     if len(scalars) > FEW and sum(bool(faults[leaf]) for leaf in scalars) < len(scalars) / 2:
         faults = {leaf: causes for leaf, causes in faults.items() if leaf.data.size > 1}
-    troubled = [leaf for leaf, causes in faults.items() if causes]
-    if not troubled:
+    troubled = [leaf.name for leaf, causes in faults.items() if causes]
+    reasons = [x.text for x in _ranked(cause for causes in faults.values() for cause in causes)]
+    if cut_off := _cut_off(record):
+        reasons.insert(0, f"No recorded path leads to {_listed(cut_off)}. {UNUSED}")
+    if not reasons:
         notes += [x.text for x in map(short_memory, record.leaves) if x][:1]
         return Why("Nothing is wrong with the gradient of any leaf.", notes=notes)
-    causes = _ranked(cause for causes in faults.values() for cause in causes)
-    summary = f"Something is wrong with the gradient of {_listed(troubled)}."
-    return Why(summary, reasons=[cause.text for cause in causes], notes=notes)
+    summary = f"Something is wrong with the gradient of {_listed([*cut_off, *troubled])}."
+    return Why(summary, reasons=reasons, notes=notes)
 
 
-def _listed(values: Iterable[Value]) -> str:
-    names = [term(value.name) for value in values]
+def _cut_off(record: Record) -> list[str]:
+    """The parameters that are not in the graph, of the caller's models that are."""
+    missing: dict[Tensor, str] = {}
+    for model in record.models:
+        with contextlib.suppress(GradientError):  # a faulty model that has never been called
+            weights = {x: path for path, x in model.named_parameters() if x.requires_grad}
+            if any(id(x) in record.values for x in weights):
+                missing |= {x: path for x, path in weights.items() if id(x) not in record.values}
+    return list(missing.values())
+
+
+def _listed(given: Iterable[str]) -> str:
+    names = list(map(term, given))
     return ", ".join(names[:6]) + f" and {len(names) - 6:,} more" * (len(names) > 6)
 
 
@@ -126,34 +156,52 @@ def _find(record: Record, tensor: Any) -> Value | None:
     return record.values.get(id(tensor))
 
 
-def _judge(record: Record, value: Value) -> tuple[str, list[Cause]]:
-    """What is wrong with the gradient, if anything, and the causes."""
-    grad, seed = value.grad, peak(record.result.grad)
-    if not np.isfinite(grad).all():
-        own = np.isfinite(record.result.data).all()  # then its own paths hold the cause
-        message = printable(record.blame(value).message) if own else record.problems[0].message
-        return "not finite: ", [Cause(1, None, message, True)]
+class _Judge:
+    """Judges the gradients of one pass. What they have in common is found once."""
 
-    if not np.size(grad):
-        return "", []
-    path, verdict, causes = main_path(record, value), "", []
-    if seed and peak(grad) <= TINY * seed:
-        verdict, causes = "tiny: " if peak(grad) else "zero: ", _why_tiny(record, value, path)
-    elif peak(grad) > seed and (growth := drift(record, path, grows=True)):
-        verdict, causes = "huge: ", [growth]
-    few = faint(grad)  # up to one in fifty may be tiny by chance
-    if not causes and (few.mean() > 0.02 or not np.all(grad)):
-        verdict = f"zero or tiny in {few.sum():,} of its {few.size:,} elements: "
-        causes = [x for x in _ranked(holes(record, value)) if x.share > MINOR or not np.all(grad)]
-    # In a network some zeros are usual. In a small formula, each is what the user is asking about.
-    if record.is_formula:
-        causes = [cause._replace(is_fault=True) for cause in causes]
-    blamed = {cause.place for cause in causes if cause.is_fault}
-    stuck = {x.place: x for x in stuck_layers(record, flows_to(record, value))}
-    causes = [x for x in causes if x.is_fault or x.place not in stuck]
-    causes += [x for x in stuck.values() if x.place not in blamed]
-    causes += filter(None, [short_memory(value)])
-    return verdict if blamed else "", _ranked(causes)
+    def __init__(self, record: Record) -> None:
+        self.record, self.stuck = record, stuck_layers(record)
+        text = (
+            f"Fitted: {term(record.result.name)} is near 0, since the model meets its targets on "
+            "these rows. Small gradients and saturated units are then usual."
+        )
+        self.fitted = Cause(1, None, text, False) if is_fitted(record) else None
+
+    def __call__(self, value: Value) -> tuple[str, list[Cause]]:
+        """What is wrong with the value's gradient, if anything, and the causes."""
+        record, grad, seed = self.record, value.grad, peak(self.record.result.grad)
+        if not np.isfinite(grad).all():
+            own = np.isfinite(record.result.data).all()  # then its own paths hold the cause
+            message = printable(record.blame(value).message) if own else record.problems[0].message
+            return "not finite: ", [Cause(1, None, message, True)]
+
+        if not np.size(grad):
+            return "", []
+        if self.fitted and peak(grad):
+            return "", [self.fitted]
+        path, verdict, causes = main_path(record, value), "", []
+        if seed and peak(grad) <= TINY * seed:
+            verdict, causes = "tiny: " if peak(grad) else "zero: ", _why_tiny(record, value, path)
+        elif peak(grad) > seed and (growth := drift(record, path, grows=True)):
+            verdict, causes = "huge: ", [growth]
+        few = faint(grad)  # up to one in fifty may be tiny by chance
+        if not causes and (few.mean() > 0.02 or not np.all(grad)):
+            verdict = f"zero or tiny in {few.sum():,} of its {few.size:,} elements: "
+            causes = [
+                x for x in _ranked(holes(record, value)) if x.share > MINOR or not np.all(grad)
+            ]
+        # In a network some zeros are usual. In a small formula, each is what is asked about.
+        if record.is_formula:
+            causes = [cause._replace(is_fault=True) for cause in causes]
+        blamed = {cause.place for cause in causes if cause.is_fault}
+        later = subgraph(record.order, {value.source}) if self.stuck else []
+        stuck = {
+            x.place: x for node in later if node is not value.source and (x := self.stuck.get(node))
+        }
+        causes = [x for x in causes if x.is_fault or x.place not in stuck]
+        causes += [x for x in stuck.values() if x.place not in blamed]
+        causes += filter(None, [short_memory(value)])
+        return verdict if blamed else "", _ranked(causes)
 
 
 def _why_tiny(record: Record, value: Value, path: list[Flow]) -> list[Cause]:
