@@ -93,7 +93,7 @@ class Explanation(Sequence[Step]):
         if len(self) > MOST_PRINTED:
             shown = {*range(AT_EACH_END), *range(len(self) - AT_EACH_END, len(self))}
         parts, following = [wrap(head)], 0
-        for problem in record.problems[:1]:
+        for problem in record.problems[:AT_EACH_END]:
             spot = len(self) - 1 - problem.at.place
             refusal = ", so backward() would raise an error" * problem.is_refused
             parts[0] += "\n" + wrap(f"{problem.headline}{refusal}: see step {spot + 1}.")
@@ -107,13 +107,7 @@ class Explanation(Sequence[Step]):
 
     def _gradients(self) -> str:
         leaves = self._record.leaves
-        lines = []
-        for leaf in leaves[:MOST_PRINTED]:
-            lines.append(f"{term(leaf.name)}.grad = {numbers(leaf.grad)}")
-            if leaf.changed_at is not None:
-                lines[-1] += (
-                    ". It was changed between its uses, so backward() would raise an error."
-                )
+        lines = [f"{term(x.name)}.grad = {numbers(x.grad)}" for x in leaves[:MOST_PRINTED]]
         if len(leaves) > MOST_PRINTED:
             lines.append(f"and {len(leaves) - MOST_PRINTED:,} more")
         lines += list(filter(None, map(earlier_passes, leaves)))[:1]

@@ -93,7 +93,7 @@ def _sign(call: Group) -> None:
         run = list(members)
         # Library code makes many ops for one instruction of the user's, and that is no loop.
         in_library = call.kind != "graph" and spot is call.spot
-        numbered = in_library or len({(member.kind, member.title) for member in run}) > 1
+        numbered = in_library or (len(run) > 1 and len({(x.kind, x.title) for x in run}) > 1)
         for n, member in enumerate(run):
             is_last = member.title == final[spot] and (member is run[-1] or not numbered)
             member.is_outcome = is_last and not in_library

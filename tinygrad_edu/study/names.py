@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,15 +45,17 @@ class Names(dict[int, str]):
     ['w', 'c1', 'v1', 'v2', 'loss']
     """
 
-    def __init__(self, root: Node, variables: Mapping[str, Any]) -> None:
-        order = topological_order(root)
+    def __init__(
+        self, root: Node, variables: Mapping[str, Any], order: Sequence[Node] = ()
+    ) -> None:
+        order = order or topological_order(root)
         nodes = set(map(id, order))
         self.objects: dict[int, Any] = {}
         self.constants: dict[int, Any] = {}  # the values of those that need no gradient
         typed = set()  # an index, or an input to a user's op: equal values are not enough
         for node in order:
             for x, operand in zip(node.inputs, node.operands, strict=True):
-                if isinstance(x, Node | np.ndarray) or np.ndim(operand):
+                if isinstance(x, (Node, np.ndarray)) or (type(x) is not float and np.ndim(operand)):
                     self.objects.setdefault(id(x), x)
                     if id(x) not in nodes and node.op:
                         self.constants.setdefault(id(x), operand)

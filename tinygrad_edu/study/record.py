@@ -73,7 +73,7 @@ class Record:
         unroll = not fold or len(nodes) <= FEW_OPS
         self.groups = list(group_ops(nodes, unroll).walk()) if nodes else []  # the root is first
         self.ops = [group for group in self.groups if group.kind == "op"]
-        plain, in_graph = Names(result, variables), set(map(id, self.order))
+        plain, in_graph = Names(result, variables, self.order), set(map(id, self.order))
         names = names_by_place(plain, nodes, self.ops)
 
         def keep(x: Any, data: Any, place: int) -> None:
