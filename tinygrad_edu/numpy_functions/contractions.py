@@ -14,9 +14,9 @@ from ..core import functions
 from ..core.functions import as_array
 from ..ops import reductions
 from ..ops.elementwise import where
-from ..ops.op import Array, Op, Shape
+from ..ops.op import Array, Op, Recorder, Shape
 from ..ops.structure import concatenate, reshape, transpose
-from .rearranging import diagonal, moveaxis, with_last_axes
+from .rearranging import diagonal, moveaxis, onto_diagonal, with_last_axes
 from .registry import implements, primitive
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in NumPy's order
@@ -256,6 +256,10 @@ def cross(
 
 
 def _on_the_diagonal(grad: Array, out: Array, x: Array, offset: int) -> Array:
+    is_plain = not isinstance(grad, Recorder)
+    if is_plain:  # the same as below, without a pass over every element
+        length = np.diagonal(x, offset, -2, -1).shape[-1]
+        return onto_diagonal(np.repeat(grad[..., None], length, -1), x.shape, offset)
     on_it = np.eye(x.shape[-2], x.shape[-1], offset, dtype=bool)
     return where(on_it, grad[..., None, None] if grad.ndim else grad, 0)
 
