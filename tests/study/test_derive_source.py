@@ -35,16 +35,17 @@ def assert_right(f, recorded, other):
         return loss, inputs
 
     loss, inputs = run(recorded)
-    for i in [i for i, x in enumerate(inputs) if x.grad is not None][:2]:
-        derivation = derive(loss, inputs[i])
-        assert "Not simplified" not in str(derivation)
-        assert derivation._repr_latex_().count("&=") >= 2
-        for arrays in recorded, other:
-            given = {f"x{k}": x for k, x in enumerate(arrays)}
-            arguments = {key: given.get(key, x) for key, x in derivation.arguments.items()}
-            result, expected = compiled(derivation)(**arguments), run(arrays)[1][i].grad
-            tolerance = np.finfo(expected.dtype).eps ** 0.5
-            np.testing.assert_allclose(result, expected, tolerance, tolerance, strict=True)
+    wanted = [i for i, x in enumerate(inputs) if x.grad is not None]
+    derivation = derive(loss, [inputs[i] for i in wanted])
+    assert "Not simplified" not in str(derivation)
+    assert derivation._repr_latex_().count("&=") >= 2
+    function = compiled(derivation)
+    for arrays, tensors in (recorded, inputs), (other, run(other)[1]):
+        given = {f"x{k}": x for k, x in enumerate(arrays)}
+        results = function(**{key: given.get(key, x) for key, x in derivation.arguments.items()})
+        for i, result in zip(wanted, results, strict=True):
+            tolerance = np.finfo(tensors[i].dtype).eps ** 0.5
+            np.testing.assert_allclose(result, tensors[i].grad, tolerance, tolerance, strict=True)
 
 
 @settings(max_examples=120, phases=[Phase.generate])  # shrinking a derivation takes minutes
@@ -77,6 +78,19 @@ DROPS = {
 @pytest.mark.parametrize("recorded, other", [(SAFE, SINGULAR), (SINGULAR, SAFE)])
 def test_dropped_elements_with_infinite_slopes(name, recorded, other):
     assert_right(DROPS[name], (recorded, TOP), (other, TOP))
+
+
+@pytest.mark.parametrize("row", [[0.0, 1.0, 4.0], [4.0, 4.0, 4.0]])  # sqrt(0), and a std of 0
+def test_a_row_that_is_dropped_after_normalisation(row):
+    def f(x, gamma, top):
+        h = x.sqrt()
+        xhat = (h - h.mean(1, keepdims=True)) / h.std(1, keepdims=True)
+        return tg.where(top, gamma * xhat * gamma, 0).tanh().sum()
+
+    x, gamma = np.array([[1.0, 2.0, 5.0], [3.0, 4.0, 9.0]]), np.array([0.5, 1.0, 2.0])
+    top = np.array([[True], [False]])
+    with np.errstate(all="ignore"):
+        assert_right(f, (x, gamma, top), (np.array([x[0], row]), gamma, top))
 
 
 def test_where_keeps_quiet_about_what_it_drops():

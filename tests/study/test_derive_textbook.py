@@ -73,6 +73,10 @@ FORMS = {
         "(g * xhat).sum(axis=0)",
     ],
     "std = x.std(0); (x - x.mean(0)) / std * gamma, x, g": f"({CENTRED}) * gamma / std",
+    "h = gamma * x; std = h.std(0); xhat = (h - h.mean(0)) / std; xhat, x, g": (
+        f"({CENTRED}) * gamma / std"
+    ),
+    "std = (x + z).std(0); (x + z - (x + z).mean(0)) / std + 1, x, g": f"({CENTRED}) / std",
     "std = x.std(0, ddof=1); xhat = (x - x.mean(0)) / std; xhat, x, g": (
         "(g - g.mean(axis=0) - xhat * (g * xhat).sum(axis=0) / 4) / std"
     ),
@@ -117,7 +121,6 @@ FORMS = {
     "np.trace(X @ X @ X), X": "3 * (X.T @ X.T)",
     "Y = np.linalg.inv(X); np.trace(Y @ A), X": "-Y.T @ A.T @ Y.T",
     "Y = np.linalg.inv(X); a @ Y @ b, X": "-Y.T @ np.outer(a, b) @ Y.T",
-    "np.trace(np.linalg.inv(X) @ X), X": "np.zeros((3, 3))",
     "np.linalg.slogdet(X)[1], X": "np.linalg.inv(X).T",
     "np.linalg.slogdet(x.T @ x)[1] / 2, x": "x @ np.linalg.inv(x.T @ x)",
     "d = np.linalg.det(X); d, X": "d * np.linalg.inv(X).T",
@@ -176,6 +179,14 @@ def test_the_librarys_normalisation_layers(layer):
     along = ROWS if isinstance(layer, nn.LayerNorm) else "axis=0"
     expected = f"(g - g.mean({along}) - xhat * (g * xhat).mean({along})) / "
     assert derive(layer(x) + 1, x, g).formula.startswith(expected)
+
+
+@pytest.mark.parametrize("layer, along", [(nn.BatchNorm1d, "axis=0"), (nn.LayerNorm, ROWS)])
+def test_normalisation_between_other_layers(layer, along):
+    blocks = [[nn.Linear(4, 4, rng=i), layer(4), nn.ReLU()] for i in range(2)]
+    model, x = nn.Sequential(*blocks[0], *blocks[1]), np.random.default_rng(0).normal(size=(8, 4))
+    found = derive((model(x) ** 2).mean(), model[0].weight).formula
+    assert found.startswith(f"x.T @ ((g2 - g2.mean({along}) - xhat * (g2 * xhat).mean({along})) / ")
 
 
 def test_a_layers_other_inputs_are_leaves():

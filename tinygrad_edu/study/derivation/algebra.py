@@ -234,7 +234,7 @@ class Algebra:
 
     def _by_selection(self, term: Term) -> dict[Term, Term]:
         """The term as a sum of {a symbol with dropped elements, or 1: what multiplies it}."""
-        if not any(self.masking.is_sparse(self.terms.atoms[s]) for s in term.free_symbols):
+        if not any(self.masking.stays_apart(self.terms.atoms[s]) for s in term.free_symbols):
             return {ONE: term}
         if term.is_Symbol:
             return {term: ONE}

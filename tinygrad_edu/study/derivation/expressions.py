@@ -22,7 +22,7 @@ EYE = Op("eye", np.eye, vjps=None, tame=True)
 CALL = Op("call", lambda *inputs, pieces: None, vjps=None)
 # A norm as a divisor. It is shown as the norm; where that is 0, so is what it divides.
 NONZERO = Op("nonzero", lambda norm: np.where(norm == 0, 1, norm), vjps=None, tame=True)
-# A gradient under a short name, as one array: the algebra does not look for its dropped elements.
+# A gradient under a short name, as one array: its dropped elements do not hinder factoring.
 WHOLE = Op("whole", lambda gradient: gradient, vjps=None, tame=True)
 
 

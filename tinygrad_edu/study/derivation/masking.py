@@ -14,7 +14,16 @@ from ...ops.predicates import PREDICATES
 from ...ops.products import matmul
 from ...ops.structure import broadcast_to, scatter_add
 from ...symbolic import Expr, ordered
-from .expressions import EYE, Builder, dtype_of, is_arithmetic, is_number, is_zero, unnamed_parts
+from .expressions import (
+    EYE,
+    WHOLE,
+    Builder,
+    dtype_of,
+    is_arithmetic,
+    is_number,
+    is_zero,
+    unnamed_parts,
+)
 
 # The linear ops whose coefficients are never negative, so that kept elements can be counted.
 SUMS = (reductions.sum, reductions.mean, scatter_add, matmul)
@@ -24,6 +33,7 @@ class Masking:
     def __init__(self, build: Builder, forward: Container[Expr]) -> None:
         self._build, self._forward = build, forward
         self._sparse: dict[Expr, bool] = {}
+        self._apart: dict[Expr, bool] = {}
         self._risky: dict[Expr, bool] = {}
         self._kept: dict[Expr, Expr] = {}
 
@@ -31,6 +41,14 @@ class Masking:
         """Whether some elements are zero because they were not selected."""
         self._study(expr)
         return self._sparse[expr]
+
+    def stays_apart(self, expr: Expr) -> bool:
+        """Whether it is sparse, and so must not be factored with other terms.
+
+        What comes of a WHOLE gradient may be: all its terms drop the same elements, or whole rows.
+        """
+        self._study(expr)
+        return self._apart[expr]
 
     def is_risky(self, expr: Expr) -> bool:
         """Whether it is not finite, or might not be on other finite inputs."""
@@ -58,9 +76,18 @@ class Masking:
                 stack += [expr, *waiting]
             elif expr not in self._sparse:
                 self._sparse[expr] = expr not in self._forward and self._drops(expr)
+                self._apart[expr] = self._sparse[expr] and self._has_selection(expr)
                 self._risky[expr] = dtype_of(expr).kind == "f" and (
                     _may_blow_up(expr) or any(self._risky[x] for x in expr.inputs)
                 )
+
+    def _has_selection(self, expr: Expr) -> bool:
+        """Whether something was selected on the way to it, since the last WHOLE gradient."""
+        if expr in self._build.guards:
+            return self._apart[expr.inputs[1]]
+        if expr.op in (ew.where, scatter_add, EYE):
+            return True
+        return expr.op is not WHOLE and any(self._apart[x] for x in expr.inputs)
 
     def _drops(self, expr: Expr) -> bool:
         sparse = [self._sparse[x] or is_zero(x) for x in expr.inputs]
@@ -82,9 +109,12 @@ class Masking:
         if op is EYE:
             return build.apply(PREDICATES[np.greater], expr, 0)
         if op in (ew.add, ew.subtract):
-            return build.apply(PREDICATES[np.bitwise_or], *(self._kept[x] for x in expr.inputs))
+            a, b = (self._kept[x] for x in expr.inputs)
+            either = PREDICATES[np.bitwise_or]
+            covered = a is b or (a.op is either and b in a.inputs)
+            return a if covered else build.apply(either, a, b)
         sparse = next((x for x in _carriers(expr) if self._sparse[x]), None)
-        if sparse and (op.elementwise or op is broadcast_to):
+        if sparse and (op.elementwise or op in (broadcast_to, WHOLE)):
             return self._kept[sparse]
         # Put the condition through the op itself: moved as it is, counted, or else as NaN.
         inputs = list(expr.inputs)
@@ -121,7 +151,7 @@ def unguarded(expr: Expr, build: Builder, named: Container[Expr]) -> Expr:
 def _carriers(expr: Expr) -> tuple[Expr, ...]:
     """The inputs whose zeros stay zeros through the op."""
     if expr.op is None or not expr.op.linear:
-        return expr.inputs[:1] if expr.op is ew.divide else ()
+        return expr.inputs[:1] if expr.op in (ew.divide, WHOLE) else ()
     return tuple(x for i, x in enumerate(expr.inputs) if expr.op.rule(i))
 
 

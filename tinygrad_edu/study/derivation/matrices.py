@@ -25,8 +25,6 @@ def product(algebra: Algebra, left: Operand, right: Operand) -> Term:
     if EYE in (a.op, b.op):
         return j * k * (second if a.op is EYE else first)
     result, masking = _times(algebra, a, b), algebra.masking
-    if len(shape_of(result)) == 2 and (_inverts(algebra, a, b) or _inverts(algebra, b, a)):
-        result = algebra.build.apply(EYE, len(result.value))
     if masking.is_sparse(result) and masking.is_risky(b if masking.is_sparse(a) else a):
         result = masking.guarded(result, result)
     return j * k * algebra.terms.symbol(result, leading=True)
@@ -107,9 +105,3 @@ def _is_symmetric(expr: Expr) -> bool:
     if _is_product(expr):
         return any(_is_flip(a) and a.inputs[0] is b for a, b in (expr.inputs, expr.inputs[::-1]))
     return expr.op is EYE or (_is_inverse(expr) and _is_symmetric(expr.inputs[0]))
-
-
-def _inverts(algebra: Algebra, inverse: Expr, matrix: Expr) -> bool:
-    if _is_flip(inverse) and len(shape_of(matrix)) == 2:
-        inverse, matrix = inverse.inputs[0], transposed(algebra, matrix)
-    return _is_inverse(inverse) and inverse.inputs[0] is matrix

@@ -153,16 +153,19 @@ class Sums:
             for (summand, own), value in self.recorded.items():
                 parts = self._products(self._unfolded(summand, axes), axes) if own == axes else {}
                 new = [x for x in parts if x not in solved]
-                if len(new) == 1 and parts[new[0]].is_Number and parts[new[0]] != 0:
+                if new and parts[new[0]].is_Number and parts[new[0]] != 0:
+                    # The sum of x + b gives that of x, in terms of that of b.
+                    solved.update({x: self._symbol(x, axes) for x in new[1:]})
                     rest = sum(factor * solved[x] for x, factor in parts.items() if x in solved)
                     solved[new[0]] = (value - rest) / parts[new[0]]
         return self._solved[axes]
 
     def _unfolded(self, term: Term, axes: Axes) -> Term:
-        """With each name that varies along the axes replaced by its definition."""
+        """With each name that varies along the axes replaced by its definition, if need be."""
         while is_small(term):
             names = term.free_symbols & self._definitions.keys()
             names = {x for x in names if not is_level(self._terms.atoms[x], axes)}
+            names = {x for x in names if Total(x, axes) not in self.recorded}
             if not names:
                 break
             term = term.xreplace({x: self._definitions[x] for x in names})
