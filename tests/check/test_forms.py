@@ -230,3 +230,36 @@ def test_no_cause_is_named_for_random_errors(seed):
     w = rng.normal(size=rng.integers(2, 9))
     errors = rng.normal(size=w.size) * (rng.permutation(w.size) <= rng.integers(w.size))
     assert report_on(waves, cos(w) + errors, w).diagnosis[0].startswith("It is wrong in")
+
+
+@pytest.mark.parametrize(("times", "verdict"), [(1, "right"), (2, "wrong")])
+def test_a_row_of_a_jacobian_in_small_units_is_judged_by_its_own_size(times, verdict):
+    def f(w):
+        return np.array(
+            [1e6 * w[0] ** 2, 1e-3 * w[0] * w[1], np.sin(w[0]) ** 2 + np.cos(w[0]) ** 2]
+        )
+
+    def jacobian(w):
+        return np.array([[2e6 * w[0], 0], [times * 1e-3 * w[1], 1e-3 * w[0]], [0, 0]])
+
+    report = check_formula(f, jacobian, [0.4, -0.3], raise_on_failure=False)
+    assert report.verdict == verdict
+    assert report or np.argwhere(report.errors).tolist() == [[1, 0]]
+
+
+def test_a_loss_whose_backward_ignores_the_upstream_gradient():
+    report = check_backward(
+        lambda x: x @ x, lambda up, x: 2 * x, [0.3, 0.5], raise_on_failure=False
+    )
+    assert report.diagnosis == ("A factor of the upstream gradient is missing.",)
+
+
+def test_no_penalty_is_named_where_l1_and_l2_look_alike():
+    c = np.arange(1.0, 6.0)
+    report = check_formula(lambda w: c @ w + w @ w, c, np.ones(5), raise_on_failure=False)
+    assert report.diagnosis[0].startswith("A term is missing: add 2. To see how")
+
+
+def test_a_gap_that_only_rtol_excuses_is_not_put_down_to_rounding():
+    report = check_formula(lambda x: 1e4 + np.sin(x), 2.0, 0.1, rtol=1e-3, raise_on_failure=False)
+    assert (report.verdict, "rtol" in report.summary) == ("inconclusive", True)

@@ -1,11 +1,15 @@
 """gradcheck: what it checks, what it leaves alone, and whom it blames."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import tinygrad_edu as tg
 from tinygrad_edu import Op, Tensor, nn, no_grad
 from tinygrad_edu.check import gradcheck
+from tinygrad_edu.jit import jit
 
 bad = Op("bad", np.arctan, vjps=[lambda grad, out, x: 1.01 * grad / (1 + x**2)])
 
@@ -256,3 +260,33 @@ def test_a_right_rule_that_cannot_take_tensors_is_not_called_wrong():
     sinh = Op("sinh", np.sinh, [lambda grad, out, x: grad * np.cosh(np.asarray(x))])
     report = gradcheck(sinh, 1.0, order=2, raise_on_failure=False)
     assert (report.verdict, report.op) == ("inconclusive", "sinh")
+
+
+def test_an_input_that_a_check_of_parameters_leaves_out_is_named():
+    layer, x = nn.Linear(2, 2, rng=0), np.array([[0.5, 1.0]])
+    assert gradcheck(layer, x, order=2).summary.endswith("to order 2; x was not checked")
+    assert "not checked" not in gradcheck(layer, Tensor(x, requires_grad=True)).summary
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_compiled_function_is_checked_quietly_and_stays_compiled():
+    model, x = nn.Sequential(nn.Linear(2, 2, rng=0), nn.BatchNorm1d(2)), np.eye(3, 2)
+    step, before = jit(lambda x: model(x).tanh().sum()), model.state_dict()
+    assert gradcheck(step, x)
+    np.testing.assert_equal(model.state_dict(), before)
+    with tg.no_grad():
+        step(x)
+        plain = step.plain_calls
+        step(x)
+    assert step.plain_calls == plain
+
+
+def test_checks_in_two_threads_leave_the_module_class_as_it_was():
+    def check(seed):
+        layer = nn.Linear(1, 1, rng=seed)
+        return gradcheck(lambda: (time.sleep(0.001), layer(np.ones(1)))[1])
+
+    call = nn.Module.__call__
+    with ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(check, range(4)))
+    assert nn.Module.__call__ is call

@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -79,13 +80,83 @@ def test_a_wrong_function_inside_a_larger_one_is_named(torch):
     def f(p):
         return right(scale(right(p["x"]), p["gain"][0].exp())).sum()
 
-    forward = vars(Scale)["forward"]
     report = failure(f, {"x": torch.rand(3), "gain": [torch.rand(3)]})
     assert (report.op, report.argument) == ("Scale", 1)
     assert report.site.startswith(f"test_other_engines.py:{f.__code__.co_firstlineno + 1} ")
     assert report.diagnosis[1] == "The sign is flipped."
     assert report.verdicts == {"p['x']": "right", "p['gain'][0]": "wrong"}
-    assert vars(Scale)["forward"] is forward
+    assert "apply" not in vars(torch.autograd.Function.__base__)
+
+
+def test_a_function_whose_class_is_made_at_each_call_is_named(torch):
+    report = failure(lambda x: cube(torch, lambda x: x**2).apply(x).sum(), torch.rand(4))
+    assert (report.op, report.diagnosis[1]) == ("Cube", "It is too small by a factor of 3.")
+
+
+def test_a_wrong_function_is_not_blamed_for_an_input_that_it_never_sees(torch):
+    wrong, other = cube(torch, lambda x: x).apply, torch.rand(3, requires_grad=True)
+    assert failure(lambda x: x * x.detach() + wrong(other), torch.rand(3)).op is None
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_inside_the_function_is_no_pass(torch, dtype):
+    wrong, dtype = cube(torch, lambda x: 3.15 * x**2).apply, getattr(torch, dtype)
+    for f in (lambda x: wrong(x).to(dtype), lambda x: wrong(x) + 0 * x.to(dtype)):
+        report = gradcheck(f, torch.rand(3), raise_on_failure=False)
+        assert (report.verdict, report.verdicts) == ("inconclusive", {"x": "inconclusive"})
+
+
+def test_half_precision_from_jax_is_no_pass(jax):
+    for dtype in (jax.numpy.float16, jax.numpy.bfloat16):
+        x = jax.numpy.array([0.3])
+        report = gradcheck(lambda x, d=dtype: jax.numpy.sin(x).astype(d), x, raise_on_failure=False)
+        assert "half precision" in report.summary
+
+
+def test_a_pytorch_layer_is_checked_for_its_input_too(torch):
+    class Layer(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(cube(torch, lambda x: x).apply(x))
+
+    layer, x = Layer(2, 2), torch.rand(2)
+    assert failure(layer, x).verdicts == {"weight": "right", "bias": "right", "x": "wrong"}
+    assert gradcheck(lambda m, x: m(x), layer, x).summary.endswith("; x was not checked")
+
+
+def test_a_sparse_argument(torch):
+    x = torch.rand(3, 1, requires_grad=True)
+    assert gradcheck(lambda a, x: a @ x, torch.eye(3).to_sparse(), x)
+
+
+def test_generators_and_all_that_a_module_keeps_are_left_as_they_were(torch):
+    class Noisy(torch.nn.Linear):
+        def forward(self, x, generator):
+            self.log.append(x)
+            self.counts["calls"] += 1
+            self.total += 1
+            noise = torch.rand(2, generator=self.own) + torch.rand(2, generator=generator)
+            return super().forward(x) * noise * len(shared)
+
+    layer, given, shared = Noisy(3, 2), torch.Generator(), []
+    layer.log, layer.counts, layer.total = shared, {"calls": 0}, np.zeros(1)
+    layer.own = torch.Generator()
+    assert gradcheck(layer, torch.rand(3), given)
+    assert (layer.log, layer.counts, layer.total.tolist()) == ([], {"calls": 0}, [0])
+    assert layer.log is shared
+    for generator in (given, layer.own):
+        assert torch.equal(generator.get_state(), torch.Generator().get_state())
+
+
+def test_a_module_in_another_thread_keeps_its_updates(torch):
+    norm, calls = torch.nn.BatchNorm1d(2), []
+
+    def f(x):
+        calls.append(pool.submit(lambda: norm(torch.ones(3, 2).float())).result())
+        return x.sin()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert gradcheck(f, torch.ones(1))
+    assert norm.num_batches_tracked == len(calls)
 
 
 def test_a_cut_graph_and_a_wrong_second_derivative_in_pytorch(torch):

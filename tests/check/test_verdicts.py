@@ -200,6 +200,21 @@ def test_a_fine_staircase_may_be_meant(f, formula, x):
     assert verdict(f, 7.0, x) == "wrong"
 
 
+def test_treads_that_are_as_steep_as_their_staircase():
+    def f(x):
+        return np.floor(x) + sin(x)
+
+    x = 1e6 + 0.3  # where cos(x) is 0.998, and the stairs rise by 1
+    assert verdict(f, cos, x) == "right"
+    assert verdict(f, 7.0, x) == "wrong"
+    assert verdict(f, 1.0002 * cos(x), x) == "wrong"
+
+
+def test_a_gradient_in_half_precision_is_no_pass():
+    assert verdict(sin, lambda x: (1.05 * cos(x)).astype(np.float16), X) == "inconclusive"
+    assert verdict(sin, lambda x: (-cos(x)).astype(np.float16), X) == "wrong"
+
+
 def test_a_wave_too_fine_to_measure_is_inconclusive():
     def f(x):
         return sin(x**2) + x
@@ -241,3 +256,16 @@ def test_a_tie_between_two_inputs():
 def test_equal_elements_on_separate_kinks_are_no_tie():
     assert verdict(lambda x: relu(x[0]) - relu(-x[1]), np.zeros_like, np.zeros(2)) == "right"
     assert verdict(lambda x: relu(x.max()), np.zeros_like, np.zeros(20)) == "right"
+
+
+@pytest.mark.parametrize("x", [[-0.2, -38.0, 6.5], [-14.4, -29.3, 15.9], [-56.3, -3.5, 0.8]])
+def test_a_saturated_output_still_has_its_share_of_the_slope(x):
+    def softmax(x):
+        return np.exp(x - x.max()) / np.exp(x - x.max()).sum()
+
+    def jacobian(x):
+        p = softmax(x)
+        others = np.outer(p, p) * (1 - np.eye(3))
+        return np.diag(others.sum(1)) - others
+
+    assert check_formula(softmax, jacobian, x)

@@ -76,6 +76,13 @@ def to_vary(leaves: dict[str, Any]) -> list[str]:
     return floats or [name for name, kind in kinds.items() if kind in "iuO"]
 
 
+def left_out(arguments: dict[str, Any]) -> list[str]:
+    """The arrays of floats that a check of parameters skips, unless the user chose among them."""
+    if any(getattr(x, "requires_grad", False) is True for x in arguments.values()):
+        return []
+    return [name for name, x in arguments.items() if _kind(x) == "f" and not isinstance(x, float)]
+
+
 def _kind(value: Any) -> str:
     """NumPy's letter for the kind of number in an array, or "-" for any other value."""
     dtype = str(getattr(value, "dtype", ""))
@@ -97,7 +104,7 @@ def numbers(value: Any, what: str) -> NDArray[Any]:
     elif hasattr(value, "toarray"):  # a sparse matrix
         value = value.toarray()
     elif hasattr(value, "detach"):  # a PyTorch tensor
-        value = value.detach().cpu()
+        value = value.detach().cpu().to_dense()
         value = (value.float() if "bfloat" in str(value.dtype) else value).numpy()
     elif "bfloat" in str(getattr(value, "dtype", "")):
         value = value.astype(np.float32)

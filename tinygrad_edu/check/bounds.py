@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..nested import array_children, flatten
 from .problem import Limits
 from .slope import Floats
 
@@ -66,12 +65,8 @@ def _readings(bounds: Any, inputs: list[Floats]) -> Iterator[Limits]:
 
 
 def _side(limit: Any, inputs: list[Floats], default: float) -> Floats:
-    """One limit for all the inputs, or a nested container with one for each."""
-    leaves = list(flatten(limit, array_children)[0].values())
-    if len(inputs) == 1 or len(leaves) != len(inputs):
-        leaves = [limit] * len(inputs)
-    pairs = zip(leaves, inputs, strict=True)
-    sides = [np.broadcast_to(np.array(leaf, dtype=float), x.shape) for leaf, x in pairs]
+    """One limit, broadcast to each input."""
+    sides = [np.broadcast_to(np.array(limit, dtype=float), x.shape) for x in inputs]
     return _or(np.concatenate(sides, axis=None), default)
 
 

@@ -19,6 +19,7 @@ from .recorded import Recorded, RuleFailed
 from .report import Report
 
 VISITS = 20  # to one rule from one line of code: a long loop need not be checked at every turn
+LEAVES_GRAPH = "Its value is right, but not its derivative: does it leave the graph?"
 
 
 def explain(report: Report, levels: list[Recorded], options: Options) -> Report:
@@ -111,7 +112,7 @@ def _check_alone(node: Any, position: int | None, order: int, options: Options) 
 def _name_rule(report: Report, flow: Flow, order: int, alone: Report) -> Report:
     notes = [f"The {rule_of(flow.node, flow.position)} is wrong.", *alone.diagnosis]
     if order > 1:
-        notes[1:] = ["Its value is right, but not its derivative: does it leave the graph?"]
+        notes[1:] = [LEAVES_GRAPH]
     elif alone.worst and not np.isfinite(alone.worst.claimed):
         notes[0] = notes[0].replace("is wrong", "is not finite here")
     return accuse(replace(report, diagnosis=()), flow.node, flow.position, *notes)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .evidence import Evidence
+from .evidence import UPSTREAM, Evidence
 from .finding import RESOLUTION, tolerance_for
 from .places import listed, place
 from .problem import Mask
@@ -88,6 +88,9 @@ def _mistakes(evidence: Evidence, claimed: Floats, part: Mask) -> Iterator[Mista
     yield "It is zero", f" The function does depend on {name} there.", claimed == 0
     if clear.any():
         yield "The sign is flipped", "", evidence.matches(claimed, -1.0)
+        # The upstream gradient of a scalar is our own number, and would pass for a constant.
+        factors = list(_array_factors(evidence, claimed))
+        yield from (mistake for mistake in factors if UPSTREAM in mistake[0])
         best = np.argmin(np.where(clear, evidence.doubt / abs(numerical), np.inf))
         factor = float(claimed[best] / numerical[best])
         ratio = max(abs(factor), 1 / abs(factor)) if factor else np.nan
@@ -97,7 +100,7 @@ def _mistakes(evidence: Evidence, claimed: Floats, part: Mask) -> Iterator[Mista
         whole_number = ratio < 1e4 and abs(ratio - np.round(ratio)) < 1e-5
         if clear.sum() > 1 if part.all() else witnesses > 1 or whole_number:
             yield from constant
-        yield from _array_factors(evidence, claimed)
+        yield from factors
         if part.all():  # with one element any ratio is constant, so this comes second
             yield from constant
 
@@ -116,7 +119,9 @@ def _mistakes(evidence: Evidence, claimed: Floats, part: Mask) -> Iterator[Mista
             text = " + ".join(
                 f"{w:.4g}{suffix}" for w, (suffix, _) in zip(weights, terms, strict=True)
             )
-            if not remark and abs(np.sign(x[part]).sum()) == part.sum():
+            if np.ptp(abs(x[part])) == 0:  # then L1 and L2 penalties have the same gradient
+                remark = f" To see how it depends on {name}, check where its elements differ."
+            elif not remark and abs(np.sign(x[part]).sum()) == part.sum():
                 remark = f" As {name} has one sign here, that may be the gradient of an L1 penalty."
             yield f"A term is missing: add {text}", remark, evidence.matches(claimed + fit)
     if witnesses > 3 and part.all():
@@ -196,8 +201,6 @@ def _misplaced(
             if claim.ndim == 1 and evidence.equals(repaired):
                 matrix = f"a matrix of shape {(rows, block.size // rows)}"
                 yield f"{mixed_up}, if {name}[{start}:{start + block.size}] is {matrix}."
-    if evidence.equals(np.flip(claim)):
-        yield "It is in reverse order."
     for shift, way in ((1, "early"), (-1, "late")):
         if evidence.equals(np.roll(claim, shift, axis=-1) if claim.ndim else claim):
             yield f"Its elements come one place too {way}: is an intercept at the wrong end?"

@@ -8,9 +8,11 @@ import numpy as np
 
 from .finding import USUAL, Finding
 from .line import Line
-from .problem import Indices, Mask
+from .problem import Indices, Mask, random_upstream
 from .search import EXHAUSTIVE, Search
 from .slope import RATIO, SAFETY, Floats, extrapolate
+
+UPSTREAM = "the upstream gradient"
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,8 @@ def survey(search: Search, which: int, known: Finding | None) -> tuple[Evidence,
         findings = [_finding(search, element, known, len(elements) <= 32) for element in elements]
         numerical = np.array([f.slope.value for f in findings])
         doubt = np.array([f.slope.doubt + (f.slope.high - f.slope.low) / 2 for f in findings])
-        if problem.value.size > 1:
-            arrays["the upstream gradient"] = problem.weights
+        if not problem.whole:
+            arrays[UPSTREAM] = random_upstream(problem.value.shape)
     seen = doubt < np.inf
     doubt = doubt + search.examiner.tolerance
     return Evidence(name, shape, arrays, positions[seen], numerical[seen], doubt[seen]), findings

@@ -73,6 +73,7 @@ class Examiner:
         # A claim in float32 may be the small difference of larger terms.
         rounding = 128 * problem.claim_eps if problem.claim_eps > EPS else 0.0
         self.tolerance = scale * max(rounding, tolerance_for(problem.rtol))
+        self.too_coarse = rounding > max(RESOLUTION, tolerance_for(problem.rtol))  # to pass
         self.scatter: Floats | None = None  # the noise of each output, once it has been measured
 
     def glance(self, line: Line, step: float = 0.0) -> Finding:
@@ -197,10 +198,12 @@ class Examiner:
             moved = bool(line.moved.any())
             if finding.refuted:
                 # A staircase whose other jumps lie further out could still make up the gap.
-                beyond_jumps = finding.gap * limit > SAFETY * slope.jump
+                # So could an output that is saturated, and has yet to make its first jump.
+                unseen = line.unseen() if moved else 0.0
+                beyond_jumps = finding.gap * limit > SAFETY * max(slope.jump, unseen)
                 if beyond_jumps and (slope.shows or (moved and not faint)):
                     break
-                worth_far_steps = faint
+                worth_far_steps = faint or finding.gap * limit <= SAFETY * unseen
             elif self.settles(finding) and (self._is_sharp(finding) or not moved):
                 # A slope far below the largest is still judged by its own size, if near steps can.
                 if slope.ended or slope.error < 100 * finding.slack or not moved:

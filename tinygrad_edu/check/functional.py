@@ -11,7 +11,7 @@ import numpy as np
 from ..nested import array_children, flatten
 from .arguments import fresh, named_leaves, numbers, numeric, to_vary, unused_name
 from .problem import Problem, random_upstream
-from .slope import Floats
+from .slope import EPS, Floats
 
 
 class Jax:
@@ -83,7 +83,7 @@ class Pure:
         point = list(self.point.values())
         problem = Problem(self._value, self._gradients, point, list(self.point), self.others)
         problem.in_graph = self._uses
-        problem.claim_eps = float(np.finfo(problem.value.dtype).eps)
+        problem.claim_eps = self._precision()
         return problem
 
     def derivative(self) -> "Pure":
@@ -97,6 +97,11 @@ class Pure:
     def _value(self, point: list[Floats]) -> Any:
         with self.library.float64():
             return np.asarray(self.call(*map(self.library.np.asarray, point)))
+
+    def _precision(self) -> float:
+        """That of the result as the library gives it, since NumPy has no bfloat16."""
+        dtype = self._value(list(self.point.values())).dtype
+        return float(self.library.np.finfo(dtype).eps) if "float" in str(dtype) else EPS
 
     def _gradients(self, upstream: Floats, point: list[Floats]) -> list[Any]:
         with self.library.float64():

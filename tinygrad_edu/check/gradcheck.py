@@ -17,7 +17,7 @@ from .judge import SYMMETRIC
 from .module_state import ModuleState
 from .options import Options
 from .problem import Problem
-from .report import Report, deliver
+from .report import Report, deliver, leaving_out
 
 Engine = Literal["tinygrad_edu", "torch", "jax", "autograd"]
 
@@ -49,7 +49,8 @@ def gradcheck(
     PyTorch's tensors or modules select its engine, and JAX's arrays select JAX; or name one.
     What is checked: the inputs that require a gradient, and the parameters of any module, be it `f`
     or an input. If there are none, the inputs that hold floats. If there are no inputs at all, the
-    tensors that `f()` uses. The other options are those of `check_formula`.
+    tensors that `f()` uses. A PyTorch module as `f` is also checked for its inputs of floats.
+    The other options are those of `check_formula`.
 
     >>> gradcheck(lambda x: (x * x).tanh(), [0.5, -1.0], order=2).summary
     'the gradient matches the numerical one in 2 elements, to order 2'
@@ -69,13 +70,14 @@ def gradcheck(
     def check() -> Report:
         try:
             if chosen == "tinygrad_edu":
-                return _check(recorded.pose(call, owner, names, inputs), order, options, explain)
+                ours = recorded.pose(call, owner, names, inputs)
+                return leaving_out(_check(ours, order, options, explain), ours.skipped)
             if chosen != "torch":
                 return _check(functional.pose(chosen, call, names, inputs), order, options, None)
             from . import pytorch
 
-            function = pytorch.pose(call, owner, names, inputs)
-            return _check(function, order, options, pytorch.explain)
+            theirs = pytorch.pose(call, owner, names, inputs)
+            return leaving_out(_check(theirs, order, options, pytorch.explain), theirs.skipped)
         except recorded.RuleFailed as failure:
             return failed_rule(failure)
         except (RuntimeError, TypeError) as error:

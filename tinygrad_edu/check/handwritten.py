@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from ..nested import array_children, map_leaves
 from .arguments import argument_names, fresh, named_leaves, numbers, numeric
 from .options import Options
 from .problem import Problem
-from .report import Report, deliver
+from .report import Report, deliver, leaving_out
 from .slope import EPS, Floats
 
 
@@ -139,10 +138,7 @@ def _check_layer(layer: "_Layer", inputs: Sequence[Any], options: Options) -> Re
         own = named_leaves([name], [value])[0]
         left = [leaf for leaf in own if leaf not in checked]
         skipped += left if len(left) < len(own) else [name]  # a dict of settings is named once
-    if not skipped:
-        return report
-    were = "was" if len(skipped) == 1 else "were"
-    return replace(report, summary=f"{report.summary}; {', '.join(skipped)} {were} not checked")
+    return leaving_out(report, skipped)
 
 
 class _Layer:

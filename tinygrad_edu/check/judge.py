@@ -13,7 +13,7 @@ from .finding import Finding, tolerance_for
 from .problem import Problem, is_symmetric
 from .report import Report, Verdict
 from .search import MAX_SPLITS, Search
-from .slope import NEAR, Slope
+from .slope import NEAR, SAFETY, Slope
 from .ties import unshared_tie
 from .worst import report_on, with_entries
 
@@ -25,6 +25,11 @@ UNREPEATABLE = Report(
     "inconclusive",
     "the result changes between identical calls",
     ("Seed any randomness inside the function, and keep no state between calls.",),
+)
+HALF_PRECISION = Report(
+    "inconclusive",
+    "the gradient passes through half precision, whose rounding could hide a large error",
+    ("Leave out the casts to float16 or bfloat16 while you check.",),
 )
 
 
@@ -80,6 +85,9 @@ class _Trial:
         outputs = problem.value.shape if problem.is_jacobian else ()
         self.shapes = [outputs + x.shape for x in problem.point]
 
+        if outputs and [claim.shape for claim in self.claims] == self.shapes:
+            problem.balance(self.claims)
+
         # What the search compares is the gradient of the weighted sum of the outputs.
         weighted, sound, scale = [], [], 0.0
         for which, (claim, x) in enumerate(zip(self.claims, problem.point, strict=True)):
@@ -122,6 +130,10 @@ class _Trial:
             except OutOfCalls:
                 if not failures:
                     raise
+        if self.search.examiner.too_coarse:
+            if not failures:
+                return HALF_PRECISION
+            verdicts = {name: v if v == "wrong" else "inconclusive" for name, v in verdicts.items()}
         if not failures:
             return self._right()
         notes = [
@@ -189,6 +201,10 @@ class _Trial:
                 "That is right if the steps are meant, as in floor(x), "
                 "and wrong if they are rounding."
             )
+            return report_on("inconclusive", summary, found, (advice,))
+        if self.problem.rtol and found.gap > SAFETY * found.slope.error + found.slack:
+            summary = "the gap is large, but so is the error that rtol allows in the function"
+            advice = "Leave out large constants, or make the function more exact and lower rtol."
             return report_on("inconclusive", summary, found, (advice,))
         if not found.slope.error < 1e6 * found.line.rounding():
             advice = "If it is in float32 or from a solver, make it more exact, or pass rtol=."

@@ -38,6 +38,10 @@ class Line:
             noise = noise[self.moved]
         return float(np.hypot.reduce(noise.ravel(), dtype=np.float64, initial=0.0))
 
+    def unseen(self) -> float:
+        """How much of the weighted sum may be rounded away in outputs that have not moved."""
+        return float((self.noise * abs(self.problem.weights))[~self.moved].sum())
+
     def scatter(self) -> Floats:
         """How far each output strays from a straight line, over steps too short for any curve."""
         steps = np.array([7.0, 17.0, 29.0, 43.0, 59.0, 71.0])

@@ -4,10 +4,11 @@ A check calls its function hundreds of times. Batch normalisation would update i
 statistics at each, and dropout would draw a new mask.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
-from threading import get_ident
+from threading import RLock, get_ident
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from .. import nn
 from ..core.buffer import assign, values_of
 from ..core.tensor import Tensor
 from ..nested import walk
+
+_REPLACING = RLock()  # or checks in two threads could put back each other's replacement
 
 
 class ModuleState:
@@ -32,17 +35,31 @@ class ModuleState:
     @contextmanager
     def kept(self) -> Iterator[None]:
         """Undo what the block does to their arrays, counters and dropout generators."""
+        first, self._searched = not self._searched, True
         try:
-            with ExitStack() as stack:
-                if not self._searched:
-                    self._searched = True
-                    stack.enter_context(_before_each_module_call(self._save))
+            with self._saving_called_modules() if first else nullcontext():
                 yield
         finally:
             # Modules may share a generator, and then the first to be saved knows its true state.
             for steps in reversed(self._undo.values()):
                 for step in steps:
                     step()
+
+    @contextmanager
+    def _saving_called_modules(self) -> Iterator[None]:
+        """A function may reach a module through a closure, so only a call reveals it."""
+
+        def watched(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            if get_ident() == thread:
+                self._save(module)
+            return plain(module, *args, **kwargs)
+
+        with _REPLACING, warnings.catch_warnings():
+            # jit sees the replacement and runs this one call uncompiled, which is what we need.
+            warnings.filterwarnings("ignore", "jit runs.*Module.__call__")
+            plain, thread = nn.Module.__call__, get_ident()
+            with replaced(nn.Module, "__call__", watched):
+                yield
 
     def _save(self, module: nn.Module) -> None:
         if id(module) in self._undo:
@@ -71,28 +88,15 @@ def _put_back(tensor: Tensor, values: NDArray[Any]) -> None:
 
 
 @contextmanager
-def _before_each_module_call(visit: Callable[[nn.Module], None]) -> Iterator[None]:
-    """A function may reach a module through a closure or a global, so only a call reveals it."""
-    plain, thread = nn.Module.__call__, get_ident()
-
-    def watched(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if get_ident() == thread:
-            visit(module)
-        return plain(module, *args, **kwargs)
-
-    with replaced(nn.Module, "__call__", watched):
-        yield
-
-
-@contextmanager
 def replaced(cls: type, name: str, value: object) -> Iterator[None]:
     """Give a class another attribute for the length of the block."""
-    own = vars(cls).get(name)
-    setattr(cls, name, value)
-    try:
-        yield
-    finally:
-        if own is None:
-            delattr(cls, name)
-        else:
-            setattr(cls, name, own)
+    with _REPLACING:
+        own = vars(cls).get(name)
+        setattr(cls, name, value)
+        try:
+            yield
+        finally:
+            if own is None:
+                delattr(cls, name)
+            else:
+                setattr(cls, name, own)

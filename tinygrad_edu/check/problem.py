@@ -113,6 +113,16 @@ class Problem:
         """The search measures the slope of one number: the sum of the outputs times these."""
         return random_upstream(self.value.shape) if self.value.size != 1 else np.ones(())
 
+    def balance(self, jacobians: Sequence[Floats]) -> None:
+        """Give more weight to outputs in small units, whose errors the others would drown."""
+        if self.rtol or self.claim_eps > EPS:
+            return  # a small row may then be all noise
+        rows = np.hstack([x.reshape(self.value.size, -1) for x in jacobians])
+        slopes = np.nan_to_num(abs(rows), posinf=0.0).max(axis=1).reshape(self.value.shape)
+        # The weight multiplies an output's rounding too, so it is limited, also by its value.
+        boost = np.nan_to_num(0.01 * slopes.max() / np.maximum(slopes, abs(self.value)))
+        self.weights = random_upstream(self.value.shape) * boost.clip(1.0, 1e4)
+
     def split(self, flat: NDArray[Any]) -> list[Floats]:
         ranges = zip(self.starts, self.starts[1:], self.point, strict=False)
         return [flat[start:end].reshape(x.shape) for start, end, x in ranges]

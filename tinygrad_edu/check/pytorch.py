@@ -1,25 +1,38 @@
 """A PyTorch function or module, posed as a Problem. It is imported only for such a check."""
 
-import functools
+import operator
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from threading import get_ident
 from typing import Any
 
 import numpy as np
 import torch
 
 from ..core.origin import describe_site
-from ..nested import flatten, map_leaves
-from .arguments import argument_names, distinct, fresh, named_leaves, numbers, to_vary, unused_name
-from .culprit import VISITS
+from ..nested import flatten
+from .arguments import (
+    argument_names,
+    distinct,
+    fresh,
+    left_out,
+    named_leaves,
+    numbers,
+    to_vary,
+    unused_name,
+)
+from .culprit import LEAVES_GRAPH, VISITS
 from .module_state import replaced
 from .options import Options
 from .problem import Problem, random_upstream
 from .report import Report
 from .slope import EPS, Floats
+
+_BOOKKEEPING = frozenset(vars(torch.nn.Module()))  # its tables of parameters, children and hooks
 
 
 @dataclass
@@ -30,6 +43,7 @@ class Recorded:
     leaves: dict[str, torch.Tensor]
     modules: list[torch.nn.Module]
     others: dict[str, Any]
+    skipped: Sequence[str]  # the inputs that a user may wrongly suppose to be checked
 
     def problem(self) -> Problem:
         nodes = self.graph()
@@ -106,39 +120,59 @@ def undisturbed(modules: Sequence[torch.nn.Module] = ()) -> Iterator[ExitStack]:
     Every call thus draws the same dropout masks. The state of `modules` is widened to float64.
     """
     seen: set[int] = set()
+    thread = get_ident()
 
-    def lend_copies(module: torch.nn.Module, *_: object, widen: bool = False) -> None:
-        if id(module) not in seen:
-            seen.add(id(module))
-            for store in (vars(module), module._buffers):
-                saved = dict(store.items())
-                undo.callback(_restore, store, saved)
-                for name, value in saved.items():
-                    public = isinstance(value, list | tuple | dict) and not name.startswith("_")
-                    holds = public and any(map(torch.is_tensor, flatten(value)[0].values()))
-                    if holds or torch.is_tensor(value):
-                        store[name] = map_leaves(functools.partial(_copy, widen=widen), value)
+    def lend(value: Any, widen: bool) -> Any:
+        """A stand-in for a module's attribute. A list or dict stays itself, as it may be shared."""
+        if isinstance(value, list | dict):
+            lend_items(value, widen)
+        elif type(value) is tuple:
+            items = tuple(lend(item, widen) for item in value)
+            return value if all(map(operator.is_, items, value)) else items
+        elif isinstance(value, torch.nn.Parameter):
+            return value
+        return _copy(value, widen)
+
+    def lend_items(store: Any, widen: bool) -> None:
+        if id(store) not in seen:
+            seen.add(id(store))
+            saved = dict(enumerate(store) if isinstance(store, list) else store.items())
+            undo.callback(_restore, store, saved)
+            for key, value in saved.items():
+                if key not in _BOOKKEEPING and (copy := lend(value, widen)) is not value:
+                    store[key] = copy
+
+    def lend_state(module: torch.nn.Module, *_: object, widen: bool = False) -> None:
+        if get_ident() == thread:
+            lend_items(vars(module), widen)
+            lend_items(module._buffers, widen)
 
     with ExitStack() as undo:
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         # The function may reach a module through a closure or a global, so only a call reveals it.
-        undo.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(lend_copies))
+        undo.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(lend_state))
         for module in modules:
-            lend_copies(module, widen=True)
+            lend_state(module, widen=True)
         yield undo
 
 
-def _restore(store: Any, saved: dict[str, Any]) -> None:
+def _restore(store: Any, saved: dict[Any, Any]) -> None:
+    if isinstance(store, list):
+        store[:] = saved.values()
+        return
     for name in set(store.keys()) - set(saved):
         del store[name]
     for name, value in saved.items():
-        store[name] = value
+        if name not in store or store[name] is not value:
+            store[name] = value
 
 
 def _copy(value: Any, widen: bool) -> Any:
-    """A tensor that the user's code may write to. A gradient passes through it."""
+    """A copy that the user's code may write to or draw from. A gradient passes through it."""
+    if isinstance(value, torch.Generator):
+        return torch.Generator(value.device).set_state(value.get_state())
     if not isinstance(value, torch.Tensor):
         return fresh(value)
     return value.to(
@@ -156,10 +190,10 @@ def _as_one(result: Any) -> torch.Tensor:
     return tensors[0] if len(tensors) == 1 else torch.cat([x.reshape(-1) for x in tensors])
 
 
-def _nodes(result: torch.Tensor) -> list[Any]:
-    """The nodes that lead to a result. A result that is itself a leaf gets one from `clone`."""
+def _nodes(end: Any) -> list[Any]:
+    """The nodes that lead to a node or a tensor. A leaf gets its node from `clone`."""
     nodes: dict[Any, None] = {}
-    stack = [result.clone().grad_fn]
+    stack = [end.clone().grad_fn if torch.is_tensor(end) else end]
     while stack:
         if (node := stack.pop()) is not None and node not in nodes:
             nodes[node] = None
@@ -185,7 +219,12 @@ def pose(f: Callable[..., Any], owner: object, names: list[str], inputs: Sequenc
         if parameter.requires_grad
     ]
     varied = [name for name, x in tensors.items() if x.requires_grad]
-    for name in varied or ([] if found else to_vary(tensors or arguments)):
+    if not found:
+        default = to_vary(tensors or arguments)
+    else:  # a layer's backward must be right for its input too
+        inputs_too = "" in modules
+        default = [n for n, x in tensors.items() if inputs_too and x.is_floating_point()]
+    for name in varied or default:
         x = arguments[name]
         if not (name in varied and x.is_leaf):
             arguments[name] = torch.tensor(
@@ -209,61 +248,71 @@ def pose(f: Callable[..., Any], owner: object, names: list[str], inputs: Sequenc
     leaves = distinct(found)
     others = {name: numbers(x, name) for name, x in tensors.items() if x.is_floating_point()}
     every = [part for module in modules.values() for part in module.modules()]
-    return Recorded(call, leaves, every, others)
+    return Recorded(call, leaves, every, others, left_out(arguments))
 
 
 def explain(report: Report, levels: list[Recorded], options: Options) -> Report:
     """Name the `torch.autograd.Function` that is at fault, by checking each use of one alone."""
-    nodes = levels[0].graph()
-    classes = dict.fromkeys(node._forward_cls for node in nodes if hasattr(node, "_forward_cls"))
-    for cls in classes:
-        for arguments, site in _uses(cls, levels[0])[:VISITS]:
-            # With its first argument, the context, left out, forward has the inputs' names.
-            with_context = cls.setup_context is torch.autograd.Function.setup_context
-            names = argument_names(cls.forward, len(arguments), skip=int(with_context))
-            function = pose(cls.apply, None, names, arguments)
-            for _ in levels[1:]:
-                function = function.derivative()
-            alone = options.judge(function.problem())
-            if alone.verdict != "wrong":
-                continue
-            wrong = [i for i, name in enumerate(names) if alone.verdicts.get(name) == "wrong"]
-            notes = [f"The backward of {cls.__name__} is wrong", *alone.diagnosis]
-            notes[0] += f" for argument {wrong[0]}." if wrong and len(levels) == 1 else "."
-            if len(levels) > 1:
-                notes[1:] = ["Its value is right, but not its derivative: does it leave the graph?"]
-            argument = wrong[0] if wrong and len(levels) == 1 else None
-            return replace(
-                report, diagnosis=tuple(notes), op=cls.__name__, argument=argument, site=site
-            )
+    wrong = next(name for name, verdict in report.verdicts.items() if verdict == "wrong")
+    for cls, arguments, site in _uses(levels[0], levels[0].leaves.get(wrong)):
+        # With its first argument, the context, left out, forward has the inputs' names.
+        with_context = cls.setup_context is torch.autograd.Function.setup_context
+        names = argument_names(cls.forward, len(arguments), skip=int(with_context))
+        function = pose(cls.apply, None, names, arguments)
+        for _ in levels[1:]:
+            function = function.derivative()
+        alone = options.judge(function.problem())
+        verdicts = [alone.verdicts.get(name) for name in names]
+        if "wrong" not in verdicts:
+            continue
+        blame = f"The backward of {cls.__name__} is wrong"
+        report = replace(report, op=cls.__name__, site=site)
+        if len(levels) > 1:
+            return replace(report, diagnosis=(f"{blame}.", LEAVES_GRAPH))
+        argument = verdicts.index("wrong")
+        notes = (f"{blame} for argument {argument}.", *alone.diagnosis)
+        return replace(report, diagnosis=notes, argument=argument)
     note = (
-        "No torch.autograd.Function of yours is wrong on its own. Look for a cut graph (.detach(), "
+        "No torch.autograd.Function was found wrong on its own. Look for a cut graph (.detach(), "
         ".data, .item(), torch.tensor(x), no_grad()), a hook, or a point on a kink."
     )
     return replace(report, diagnosis=(*report.diagnosis, note))
 
 
-def _uses(cls: Any, function: Recorded) -> list[tuple[list[Any], str]]:
-    """The arguments of each call of a Function that needs a gradient, and the user's line."""
-    uses, forward = [], cls.forward
+def _uses(function: Recorded, leaf: torch.Tensor | None) -> list[tuple[Any, list[Any], str]]:
+    """Each call of a Function between a leaf and the result: its class, arguments and line."""
+    calls: dict[Any, tuple[Any, list[Any], str]] = {}  # by node
+    visits: Counter[tuple[str, str]] = Counter()
+    # `Function.apply` may have been bound long ago, but it looks up its base's at every call.
+    base: Any = torch.autograd.Function.__base__
+    thread = get_ident()
 
-    @functools.wraps(forward)
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        inputs = [x for x in args if not isinstance(x, torch.autograd.function.FunctionCtx)]
+    def watched(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if get_ident() != thread:
+            return super(base, cls).apply(*args, **kwargs)
         copies = [
             x.detach().clone().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x
-            for x in inputs
+            for x in args
         ]
-        if any(torch.is_tensor(x) and x.requires_grad for x in inputs):
-            lines = (
-                (frame.f_code.co_filename, line)
-                for frame, line in traceback.walk_stack(sys._getframe())
-                if frame.f_globals.get("__name__", "").split(".")[0]
-                not in ("torch", "tinygrad_edu")
-            )
-            uses.append((copies, describe_site(next(lines, None))))
-        return forward(*args, **kwargs)
+        result = super(base, cls).apply(*args, **kwargs)
+        lines = (
+            (frame.f_code.co_filename, line)
+            for frame, line in traceback.walk_stack(sys._getframe())
+            if frame.f_globals.get("__name__", "").split(".")[0] not in ("torch", "tinygrad_edu")
+        )
+        site = describe_site(next(lines, None))
+        for out in flatten(result)[0].values():
+            if hasattr(getattr(out, "grad_fn", None), "_forward_cls") and not kwargs:
+                calls[out.grad_fn] = cls, copies, site
+        return result
 
-    with replaced(cls, "forward", staticmethod(watched)):
-        function.graph()
+    with replaced(base, "apply", classmethod(watched)):
+        nodes = set(function.graph())
+    uses = []
+    for node, (cls, arguments, site) in calls.items():
+        if node in nodes and visits[cls.__name__, site] < VISITS:
+            sources = (getattr(x, "variable", None) for x in _nodes(node))
+            if leaf is None or any(x is leaf for x in sources):
+                visits[cls.__name__, site] += 1
+                uses.append((cls, arguments, site))
     return uses

@@ -17,7 +17,16 @@ from ..core.tensor import Tensor
 from ..nested import flatten
 from ..nn import Module
 from ..transforms import record_rules
-from .arguments import distinct, fresh, library_of, named_leaves, numbers, to_vary, unused_name
+from .arguments import (
+    distinct,
+    fresh,
+    left_out,
+    library_of,
+    named_leaves,
+    numbers,
+    to_vary,
+    unused_name,
+)
 from .module_state import ModuleState
 from .problem import Problem, random_upstream
 from .slope import Floats
@@ -36,6 +45,7 @@ class Recorded:
 
     call: Callable[[], Any]
     leaves: dict[str, Tensor]
+    skipped: Sequence[str] = ()  # the inputs that a user may wrongly suppose to be checked
 
     def problem(self) -> Problem:
         graph = set(topological_order(self.result()))
@@ -116,7 +126,7 @@ def pose(f: Callable[..., Any], owner: object, names: list[str], inputs: Sequenc
         graph: list[Any] = topological_order(Recorded(call, {}).result())
         used = [x for x in graph if x.is_leaf and x.requires_grad]
         found = [(x.label or f"leaf {i}", x) for i, x in enumerate(used)]
-    return Recorded(call, distinct(found))
+    return Recorded(call, distinct(found), left_out(arguments))
 
 
 def _leaves_in(value: object, name: str) -> list[tuple[str, Tensor]]:

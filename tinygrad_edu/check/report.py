@@ -1,7 +1,7 @@
 """The result of a check."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -147,6 +147,14 @@ class CheckFailed(AssertionError):
     def __init__(self, report: Report) -> None:
         super().__init__(report)
         self.report = report
+
+
+def leaving_out(report: Report, names: Sequence[str]) -> Report:
+    """The report, with a first line that names the inputs that were not checked."""
+    if not names:
+        return report
+    were = "was" if len(names) == 1 else "were"
+    return replace(report, summary=f"{report.summary}; {', '.join(names)} {were} not checked")
 
 
 def deliver(report: Report, raise_on_failure: bool) -> Report:

@@ -62,5 +62,6 @@ def _together(search: Search, tied: Indices, offsets: Floats) -> Search:
         in_graph=problem.in_graph,
         rtol=problem.rtol,
     )
+    joint.weights = problem.weights
     total = search.claims[tied].sum()
     return Search(joint, [np.array(total)], float(abs(total)))
