@@ -82,7 +82,7 @@ class Lowering:
     def adopt(self, expr: Expr) -> Buffer:
         name = self.printer.names.get(expr) or self.printer.identifier("table")
         # A table from pandas comes column by column, and need not be copied to be read.
-        by_column = np.isfortran(np.asarray(expr.value)) and expr not in self.changing
+        by_column = np.asarray(expr.value).flags.fnc and expr not in self.changing
         return Buffer(name, dtype_of(expr), np.shape(expr.value), "F" if by_column else "C", expr)
 
     def call(self, expr: Expr) -> Expr:
