@@ -10,6 +10,7 @@ import tinygrad_edu as tg
 from tinygrad_edu import GradientError, Tensor, nn, optim
 from tinygrad_edu.check import gradcheck
 from tinygrad_edu.jit import jit
+from tinygrad_edu.study import derive
 
 # A layer's name, its arguments, its keywords and the shape of an input.
 LAYERS = [
@@ -365,3 +366,17 @@ def test_a_wrong_shape_names_the_layer(layer, shapes, message):
 def test_what_a_layer_cannot_do_is_an_error(make, message):
     with pytest.raises((TypeError, ValueError, IndexError), match=message):
         make()
+
+
+def test_a_derived_loss_takes_the_count_of_rows_as_an_argument():
+    z = Tensor(np.eye(4), True)
+    derived = derive(nn.cross_entropy(z, [0, -100, 1, 2]), z)
+    assert 3 in [x for x in derived.arguments.values() if np.ndim(x) == 0]
+
+
+def test_ignored_labels_compile():
+    gradient = tg.grad(nn.cross_entropy)
+    compiled = jit(gradient)
+    for labels in [0, -100, 1], [-100, -100, 2]:
+        assert_allclose(compiled(np.eye(3), np.array(labels)), gradient(np.eye(3), labels))
+    assert compiled.plain_calls == 0

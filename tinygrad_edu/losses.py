@@ -93,7 +93,8 @@ def cross_entropy(
         raise ValueError(f"class labels must lie in 0..{last}, but {_span(target)}; renumber them")
     losses = where(counts, -log_p[(*rows, target)], 0)
     if reduction == "mean":
-        count: Operand = np.sum(counts).astype(losses.dtype)
+        # A 0-d array, since `derive` would write a NumPy number into its source as a constant.
+        count: Operand = np.sum(counts, keepdims=True).astype(losses.dtype).reshape(())
         return losses.sum() / count
     return _reduce(losses, reduction)
 

@@ -323,3 +323,11 @@ def test_a_written_slice_cannot_be_written_after_its_source_is_replaced():
     with pytest.raises(GradientError, match="index that tensor again"):
         row[1] = 2
     assert row.tolist() == [1, 0] and (w == 5).all()
+
+
+def test_whole_division_in_place_reaches_the_leaf():
+    w = original = T([5, 7])
+    with no_grad():
+        w %= 3
+        w //= 2
+    assert w is original and w.tolist() == [1, 0]
