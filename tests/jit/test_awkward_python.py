@@ -210,6 +210,18 @@ def classes_that_change(wrap):
     yield test(Mine())
     yield outcome(wrap(lambda: Base() and 1))
 
+    Mine.size, mine, size = 1, Mine(), wrap(lambda x: x.size)
+    mine.size = 2
+    yield size(mine)
+    Mine.size = property(lambda self: 3)
+    yield size(mine)
+
+    layer, truth = tg.nn.Tanh(), wrap(lambda x: bool(x))
+    yield truth(layer)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(tg.nn.Tanh, "__len__", lambda self: 0, raising=False)
+        yield truth(layer)
+
 
 @case
 def an_operand_that_numpy_calls_into(wrap):
@@ -233,6 +245,44 @@ def a_choice_among_values_of_several_types(wrap):
     rng = np.random.default_rng(0)
     step = wrap(lambda: [2 * x if x else x for x in [rng.choice([1, None, 2.5])]])
     yield [step() for _ in range(12)]
+
+
+@case
+def results_of_numpy_that_depend_on_values(wrap):
+    power = wrap(lambda x, n: np.linalg.matrix_power(x, n))
+    yield [power(np.diag([1, 2]), n) for n in (2, 1, -1, 3, -2)]
+    differences = wrap(lambda x, n: np.diff(x, n))
+    yield [differences(X[0], n).base is X for n in (2, 1, 0)]
+    same = wrap(lambda x, n: np.linalg.matrix_power(x, n) is x)
+    yield [same(np.eye(2), n) for n in (3, 2, 1, 4)]
+    lengths = wrap(lambda x: (np.linalg.norm(x), np.std(x)))
+    with np.errstate(over="ignore"):
+        yield [lengths(np.array([-1.0, 1.0, -1.0, 1.0]) * size) for size in (1, 1e200)]
+
+
+@case
+def writes_through_one_element(wrap):
+    def bump(x, i):
+        element = x[i, 0, ...] if isinstance(x, np.ndarray) else x[i, 0]
+        element += 1
+
+    for x in X.copy(), Tensor(X):
+        step = wrap(bump)
+        for i in 0, 1, 0:
+            step(x, i)
+        yield x
+    element = wrap(lambda x: x[0, 0])(x)
+    element += 1
+    yield x
+
+
+@case
+def a_rule_that_the_function_replaces(wrap):
+    def replace():
+        op.vjps[0] = None
+
+    op = Op("arctan", np.arctan, vjps=[lambda grad, out, x: grad])
+    yield wrap(replace)(), op.vjps
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -1,4 +1,7 @@
-"""Python state: the compiled function follows it, or runs plain. It is never stale."""
+"""Python state: the compiled function follows it, or runs plain. It is never stale.
+
+A test that takes `jit` as a fixture runs on both back ends. In the others, they do the same.
+"""
 
 import collections
 import concurrent.futures
@@ -21,9 +24,8 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import tinygrad_edu as tg
-import tinygrad_edu.jit
 from tinygrad_edu import Tensor, nn, no_grad, optim
-from tinygrad_edu.jit import allowed
+from tinygrad_edu.jit import allowed, jit
 
 X = np.array([1.0, 2.0])
 SCALE = 2.0
@@ -44,7 +46,7 @@ def follows(compiled, plain, changes, *args):
     assert len(seen) > len(changes) and compiled.plain_calls == 0
 
 
-def test_a_global_read_through_a_helper(jit, monkeypatch):
+def test_a_global_read_through_a_helper(monkeypatch):
     def f(x):
         return helper(x)
 
@@ -68,7 +70,7 @@ class Slotted:
     factor: float = 2.0
 
 
-def test_attributes_of_every_kind(jit, monkeypatch):
+def test_attributes_of_every_kind(monkeypatch):
     config, slotted, space = Config(), Slotted(), types.SimpleNamespace(items={"a": [1.0]})
 
     @no_grad()
@@ -110,14 +112,14 @@ def test_arguments_that_change(jit):
     follows(g, g.function, [lambda: nested[0].reverse()], nested)
 
 
-def test_a_changing_number_used_by_python(jit):
+def test_a_changing_number_used_by_python():
     f = jit(lambda x, n: x[:n].sum() * math.exp(n) + (1 if isinstance(n, int) else 9) + n % 2)
     for n in 1, 2, 0, 1:
         assert_allclose(f(X, n), f.function(X, n))
     assert f.plain_calls == 0
 
 
-def test_one_tensor_twice_and_then_two(jit):
+def test_one_tensor_twice_and_then_two():
     @jit
     def f(a, b):
         a.grad = b.grad = None
@@ -141,7 +143,7 @@ def test_an_array_that_is_a_weights_data(jit):
     assert_allclose(f.repeat(3), [2 * (X + i) for i in (1, 2, 3)])
 
 
-def test_a_method_on_two_instances(jit):
+def test_a_method_on_two_instances():
     class Scaler(nn.Module):
         def __init__(self, by):
             self.by = Tensor(by)
@@ -154,7 +156,7 @@ def test_a_method_on_two_instances(jit):
     assert_allclose([two(X), three(X), two.forward.repeat(1, X)[0]], [2 * X, 3 * X, 2 * X])
 
 
-def test_a_compiled_layer_as_a_class_attribute_is_no_method(jit):
+def test_a_compiled_layer_as_a_class_attribute_is_no_method():
     class Holder:
         squash = jit(nn.Tanh())
 
@@ -224,7 +226,7 @@ def hazards():
 
 @pytest.mark.parametrize(("f", "message"), hazards())
 def test_what_is_not_on_the_list_runs_plain_with_one_warning_that_names_it(f, message):
-    compiled = tinygrad_edu.jit.jit(f)
+    compiled = jit(f)
     with pytest.warns(UserWarning, match=message) as caught:
         for _ in range(20 if "items" not in message else 3):
             compiled(X)
@@ -235,10 +237,10 @@ def test_what_is_not_on_the_list_runs_plain_with_one_warning_that_names_it(f, me
 def test_an_unknown_instruction_runs_plain(monkeypatch):
     monkeypatch.setattr(allowed, "_INSTRUCTIONS", allowed._INSTRUCTIONS - {"UNARY_INVERT"})
     with pytest.warns(UserWarning, match="the instruction UNARY_INVERT"):
-        assert tinygrad_edu.jit.jit(lambda a_new_name: ~a_new_name)(1) == -2
+        assert jit(lambda a_new_name: ~a_new_name)(1) == -2
 
 
-def test_a_trace_alters_nothing_and_sets_no_trace_function(jit):
+def test_a_trace_alters_nothing_and_sets_no_trace_function():
     model, count = nn.Linear(2, 1, rng=0), 0
     opt = optim.Adam(model.parameters())
 
@@ -267,7 +269,7 @@ def test_a_trace_alters_nothing_and_sets_no_trace_function(jit):
     assert count == 1
 
 
-def test_a_patched_layer_and_a_method_that_is_overridden_later(jit, monkeypatch):
+def test_a_patched_layer_and_a_method_that_is_overridden_later(monkeypatch):
     class Squash(nn.Tanh):
         pass
 
@@ -287,14 +289,14 @@ def test_a_patched_layer_and_a_method_that_is_overridden_later(jit, monkeypatch)
 
 def test_a_patched_tensor_runs_plain(monkeypatch):
     monkeypatch.setattr(Tensor, "scaled", lambda x: x * SCALE, raising=False)
-    f = tinygrad_edu.jit.jit(lambda x: x.scaled())
+    f = jit(lambda x: x.scaled())
     with pytest.warns(UserWarning, match="Tensor.scaled"):
         f(Tensor(X))
     monkeypatch.setitem(globals(), "SCALE", 7.0)
     assert f(Tensor(X)).tolist() == [7, 14]
 
 
-def test_a_deep_copy_trains_itself(jit):
+def test_a_deep_copy_trains_itself():
     class Trainer:
         def __init__(self):
             self.w, self.step = Tensor(X), jit(self._step)
@@ -309,7 +311,7 @@ def test_a_deep_copy_trains_itself(jit):
     assert (trainer.w.tolist(), clone.w.tolist()) == ([2, 3], [3, 4])
 
 
-def test_a_compiled_layer_inside_a_module_is_trained(jit):
+def test_a_compiled_layer_inside_a_module_is_trained():
     layer = nn.Linear(2, 1, rng=0)
     model = nn.Sequential(jit(layer))
     assert model[0].function is model[0].__wrapped__ is layer
@@ -368,7 +370,7 @@ def test_numpy_calls_give_numpys_types(jit, f):
     assert compiled.plain_calls == 0
 
 
-def test_a_forward_pass_with_side_effects_keeps_its_graph(jit):
+def test_a_forward_pass_with_side_effects_keeps_its_graph():
     w, mean = Tensor(X, requires_grad=True), np.zeros(2)
 
     @jit
@@ -382,7 +384,7 @@ def test_a_forward_pass_with_side_effects_keeps_its_graph(jit):
         assert_allclose([w.grad, mean], [x, x])
 
 
-def test_an_array_has_only_the_methods_of_an_array(jit):
+def test_an_array_has_only_the_methods_of_an_array():
     with pytest.raises(AttributeError, match="relu"):
         jit(lambda x: x.relu())(X)
 
@@ -404,7 +406,7 @@ def test_a_failed_check_leaves_the_generator_as_the_plain_function_does(jit):
     assert_allclose(run(jit), run(lambda f: f))
 
 
-def test_what_cannot_be_traced_runs_plain_and_says_so(jit):
+def test_what_cannot_be_traced_runs_plain_and_says_so():
     total = np.zeros((1, 2))
 
     @jit
@@ -417,14 +419,14 @@ def test_what_cannot_be_traced_runs_plain_and_says_so(jit):
     assert total.tolist() == [[2, 0]]
 
 
-def test_endless_variety_stops_being_traced(jit):
+def test_endless_variety_stops_being_traced():
     f = jit(lambda x, word: len(word))
     with pytest.warns(UserWarning, match="traced 16 times"):
         assert [f(X, "a" * n) for n in range(40)] == list(range(40))
     assert f.traces == 16
 
 
-def test_inside_another_under_grad_and_before_backward(jit):
+def test_inside_another_under_grad_and_before_backward():
     inner = jit(lambda x: x**3)
     outer = jit(lambda x: inner(x) + 1)
     for x in X, X + 1:
@@ -460,7 +462,7 @@ def test_your_own_ops(jit):
     follows(jit(f), f, [lambda: by.fill(0.5)], X)
 
 
-def test_an_unknown_back_end(jit):
+def test_an_unknown_back_end():
     with pytest.raises(ValueError, match="numba"):
         jit(np.sum, backend="cuda")
 
@@ -478,8 +480,8 @@ def test_arrays_that_overlap_or_are_read_only_are_not_written_blindly(jit):
         f(np.broadcast_to(X, 2), X)
 
 
-def test_imports_inside_a_function(jit, tmp_path, monkeypatch):
-    package = tmp_path / f"random_forest_{jit.keywords['backend']}"
+def test_imports_inside_a_function(tmp_path, monkeypatch):
+    package = tmp_path / "random_forest"
     package.mkdir()
     (package / "settings.py").write_text("class Config:\n    scale = 2.0\nconfig = Config()")
     (package / "__init__.py").write_text(
@@ -491,7 +493,7 @@ def test_imports_inside_a_function(jit, tmp_path, monkeypatch):
     follows(jit(module.f), module.f, [lambda: setattr(module.settings.config, "scale", 3.0)], X)
 
 
-def test_it_runs_plain_only_when_the_branch_is_taken(jit):
+def test_it_runs_plain_only_when_the_branch_is_taken():
     calls = [0]
 
     @jit
@@ -539,7 +541,7 @@ def test_repeat_writes_only_once_to_an_array_that_it_replaces(jit):
     assert_allclose([first, state[0]], [X + 4, X + 12])
 
 
-def test_a_module_that_computes_its_attributes(jit):
+def test_a_module_that_computes_its_attributes():
     settings, values = types.ModuleType("settings"), {"scale": 2.0}
     settings.__getattr__ = lambda name: values[name]
 

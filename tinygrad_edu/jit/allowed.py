@@ -49,7 +49,7 @@ INSTRUCTIONS = """
 """
 # Other special attributes, such as __dict__ and __globals__, could tell a copy from its original.
 SPECIAL_ATTRIBUTES = "__init__ __post_init__ __call__ __setattr__ __getitem__ __len__"
-WRITING_METHODS = ("tofile", "dump")  # of an array
+UNSAFE_ATTRIBUTES = ("tofile", "dump", "vjps")  # these lead to a file, or to an op's real rules
 
 # Functions and classes whose results depend on their arguments alone. To these are added NumPy's
 # ufuncs and number types, and every NumPy function that a Tensor supports.
@@ -121,7 +121,7 @@ def check_code(code: types.CodeType) -> None:
             what = "a try statement"
         elif name not in _INSTRUCTIONS:
             what = "a del statement" if name.startswith("DELETE") else f"the instruction {name}"
-        elif (special and attribute not in _SPECIAL_ATTRIBUTES) or attribute in WRITING_METHODS:
+        elif (special and attribute not in _SPECIAL_ATTRIBUTES) or attribute in UNSAFE_ATTRIBUTES:
             what = f"`{attribute}`"
         else:
             continue

@@ -217,7 +217,8 @@ class Effects:
             return self.call(_without_graph, self.output(values))
         if any(x is view for view, _ in self.capture.unlinked_views):
             raise Untraceable("it gives out a slice at a position that varies; give its .copy()")
-        if not buffer.is_view(x) or not x.ndim:
+        source = buffer.source_of(x)
+        if source is x or not (x.ndim or id(source) in self.existing):
             if buffer.lent_array(x) is not None:
                 self.existing[id(values)] = ""
                 if id(values) in self.built:
@@ -225,7 +226,6 @@ class Effects:
             flags = map(str, (x._requires_grad, x._keeps_grad))
             return self.call(_leaf, self.output(values), *flags, repr(x.name))
         # A write to this part must reach its source, so take it from the source again.
-        source = buffer.source_of(x)
         steps: list[Any] = []
         while type(values) is Tracer and values.view_of and values is not source.out:
             steps.insert(0, (values.view_of.func, values.view_of.keywords))

@@ -141,8 +141,8 @@ def copy_class(capture: Capture, kind: type) -> type:
                 members[name] = (DataMember if sets else Member)(capture, kind, name)
     if is_engine(kind):  # so that the engine's isinstance and super() work on the copy
         bases.insert(0, kind)
-    elif kind not in _RECORDS:  # it could gain a special method, which is never looked up by name
-        capture.guard(f"[*{capture.refer(vars(kind), kind.__name__)}] == {[*vars(kind)]}")
+    if kind not in (*_RECORDS, Joined):
+        _guard_members(capture, kind)
     if not any(issubclass(base, ObjectCopy) for base in bases):
         bases.append(ObjectCopy)
     copy = capture.classes[kind] = ClassCopy(kind.__name__, tuple(bases), members)
@@ -158,6 +158,18 @@ def copy_class(capture: Capture, kind: type) -> type:
 
     capture.holders.append(Holder(kind.__name__, dict(vars(copy)), lambda: vars(copy), store))
     return copy
+
+
+def _guard_members(capture: Capture, kind: type) -> None:
+    """A class could gain a special method or a property, which Python finds without a look-up."""
+    members = capture.refer(vars(kind), kind.__name__)
+    if is_engine(kind):
+        capture.guard(f"len({members}) == {len(vars(kind))}")
+        return
+    capture.guard(f"[*{members}] == {[*vars(kind)]}")
+    for name, member in vars(kind).items():
+        if not name.startswith("__") and not hasattr(type(member), "__get__"):
+            capture.guard_type(member, Source(f"{members}[{name!r}]", name))
 
 
 def _is_internal(kind: type, name: str) -> bool:

@@ -14,7 +14,7 @@ from ..ops.structure import astype, broadcast_to, concatenate, gather, reshape
 from ..symbolic import Expr, constant, expand, ordered
 from .allowed import is_atom
 from .program import Program
-from .tracer import PYTHON_OPS, has_shape
+from .tracer import PYTHON_OPS, has_shape, shape_and_dtype
 
 # Ops whose forward function is itself a few NumPy calls.
 COMPOSITES = (
@@ -159,7 +159,7 @@ def keep_errors(program: Program, traced: list[Expr]) -> Program:
     live, checks = set(program.steps()), list(program.checks)
     for expr in reversed(traced):
         if expr not in live and _may_raise(expr):
-            checks.append(Expr(True, has_shape, (expr,), {"shape": np.shape(expr.value)}))
+            checks.append(Expr(True, has_shape, (expr,), shape_and_dtype(expr.value)))
             live.update(ordered([expr]))
     return replace(program, checks=checks)
 

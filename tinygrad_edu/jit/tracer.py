@@ -20,6 +20,7 @@ from ..core.tensor import Tensor
 from ..nested import flatten, map_leaves
 from ..ops import structure
 from ..ops.op import Op, Recorder
+from ..ops.predicates import is_finite
 from ..ops.shortcuts import QUIET
 from ..symbolic import Expr, Symbol
 from ..symbolic.expr import Untraceable, opaque
@@ -38,7 +39,7 @@ PYTHON_OPS = {
 }
 
 is_false = Op("is_false", operator.not_, vjps=None)
-has_shape = Op("has_shape", lambda x, shape: np.shape(x) == shape, vjps=None)
+has_shape = Op("has_shape", lambda x, **old: shape_and_dtype(x) == old, vjps=None)
 item = Op("item", lambda x: x.item(), vjps=None)
 
 
@@ -135,7 +136,11 @@ class Tracer(Symbol):
             if op is structure.reshape or _shares_memory(result.out, inputs):
                 result.mark_as_view(functools.partial(op, *inputs, **params))
             if not op.elementwise and _shape_may_vary(result.expr):
-                has_shape(result, shape=result.shape)
+                has_shape(result, **shape_and_dtype(result.expr.value))
+                if op.vjps is None and any(type(x) is Tracer and _is_integer(x) for x in inputs):
+                    for x in inputs:  # np.diff(x, n) is x itself when n comes to be 0
+                        if type(x) is Tracer and x.ndim:
+                            opaque(np.may_share_memory)(result, x)
         return result
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -159,12 +164,17 @@ class Tracer(Symbol):
         expected = QUIET.copy().run(function, *real_args, **real_kwargs)
         for x in arguments:
             if type(x) is Tracer and type(expected) is np.ndarray and expected is x.expr.value:
+                for number in filter(_is_integer, arguments):  # as in matrix_power(x, n), at n = 1
+                    real(number)
                 return x
         try:
             result = ours()
         except (TypeError, ValueError):  # such as a keyword that only NumPy takes
             result = None
-        if map_leaves(signature, result) != map_leaves(signature, expected):
+        alike = map_leaves(signature, result) == map_leaves(signature, expected)
+        if alike and function.__name__ in ("norm", "std"):  # NumPy's squares overflow; ours do not
+            alike = is_finite(result * result * max(map(np.size, arguments)))
+        if not alike:
             return self._record(opaque(function), args, kwargs)
         reshapes = function.__name__ in ("ravel", "reshape")  # a view, if the strides allow it
         if type(result) is Tracer and (reshapes or _shares_memory(expected, arguments)):
@@ -337,7 +347,8 @@ def index(x: Any, key: Any) -> tuple[Any, bool]:
         if all(map(operator.is_, parts, given)):
             return result, False
     basic = all(_is_integer(i) or type(i) is slice or i is None or i is Ellipsis for i in given)
-    return result, basic and result.ndim > 0
+    # One element of an array is a copy, unless the key has `...`. One of a tensor is a view.
+    return result, basic and isinstance(result, Tensor | np.ndarray)
 
 
 @functools.cache
@@ -432,6 +443,12 @@ def _example(x: Any) -> Any:
     if type(x) is np.ndarray:
         return freeze(x.view())
     return x.expr.value if type(x) is Tracer else x
+
+
+def shape_and_dtype(x: Any) -> dict[str, Any]:
+    """The keywords with which `has_shape` holds for x."""
+    x = np.asarray(x)
+    return {"shape": x.shape, "dtype": x.dtype.str}
 
 
 def signature(x: Any) -> tuple[Any, ...]:
