@@ -232,7 +232,7 @@ class Effects:
             values = values.view_of.args[0]
         code = self.build(source, returned)
         if values is not buffer.values_of(source) or code in self.written or x.requires_grad:
-            raise Untraceable("it gives out a part of a tensor that it changes; give its .copy()")
+            raise Untraceable("it gives out a part of a tensor, which is a view; give its .copy()")
         self.can_loop &= returned
         return self.call(_part, code, self.capture.refer(steps, "steps"))
 

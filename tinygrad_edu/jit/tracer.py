@@ -40,6 +40,7 @@ PYTHON_OPS = {
 
 is_false = Op("is_false", operator.not_, vjps=None)
 has_shape = Op("has_shape", lambda x, **old: shape_and_dtype(x) == old, vjps=None)
+overlaps = Op("overlaps", lambda a, b: np.may_share_memory(a, b), vjps=None)
 item = Op("item", lambda x: x.item(), vjps=None)
 
 
@@ -136,11 +137,7 @@ class Tracer(Symbol):
             if op is structure.reshape or _shares_memory(result.out, inputs):
                 result.mark_as_view(functools.partial(op, *inputs, **params))
             if not op.elementwise and _shape_may_vary(result.expr):
-                has_shape(result, **shape_and_dtype(result.expr.value))
-                if op.vjps is None and any(type(x) is Tracer and _is_integer(x) for x in inputs):
-                    for x in inputs:  # np.diff(x, n) is x itself when n comes to be 0
-                        if type(x) is Tracer and x.ndim:
-                            opaque(np.may_share_memory)(result, x)
+                _check_form(result, op, inputs)
         return result
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -401,6 +398,16 @@ def _shape_may_vary(expr: Expr) -> bool:
     # An op with a slope for an input cannot change its shape as that input moves.
     traced = [i for i, x in enumerate(expr.inputs) if not x.is_constant]
     return not all(op.rule(i) for i in traced)
+
+
+def _check_form(result: Tracer, op: Op, inputs: tuple[Any, ...]) -> None:
+    """Check that a result keeps its shape and dtype, and does not become one of the inputs."""
+    has_shape(result, **shape_and_dtype(result.expr.value))
+    traced = [x for x in inputs if type(x) is Tracer]
+    if op.vjps is None and any(map(_is_integer, traced)):  # np.diff(x, n) is x itself at n = 0
+        for x in traced:
+            if x.ndim:
+                overlaps(result, x)
 
 
 def _shares_memory(array: Any, inputs: Any) -> bool:
