@@ -254,7 +254,7 @@ class Tensor(Node, ArrayMethods, metaclass=HintsAtPyTorchNames):
     def __ipow__(self, other: Operand) -> Self:
         return self._update(operator.pow, other)
 
-    def __ifloordiv__(self, other: Operand) -> Self:  # type: ignore[misc]
+    def __ifloordiv__(self, other: Operand) -> Self:  # type: ignore[override]
         return self._update(lambda a, b: type(self)(a // b), other)  # `//` gives an array
 
     def __imod__(self, other: Operand) -> Self:
