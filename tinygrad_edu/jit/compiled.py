@@ -52,9 +52,9 @@ def jit(function: Callable[..., Any] | None = None, backend: str = "numpy") -> A
     """Compile a training step, or any function of tensors and arrays.
 
     >>> import tinygrad_edu as tg
-    >>> slope = jit(tg.grad(lambda x: (x * x).sum()))
-    >>> slope(np.array([1.0, 2.0]))
-    array([2., 4.])
+    >>> slope = jit(tg.grad(tg.norm))
+    >>> slope(np.array([3.0, 4.0]))
+    array([0.6, 0.8])
 
     Write `@jit`, `@jit(backend="numba")` or `jit(f)`.
     """

@@ -59,6 +59,7 @@ def test_several_callers_at_once(compiled):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*JAX is multithreaded")  # if another test has loaded it
 def test_a_forked_process_gets_threads_of_its_own(compiled):
     x = np.ones(1001)
     kernel = compiled(lambda x: [(x * 2).sum()], x)
