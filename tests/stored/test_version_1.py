@@ -63,3 +63,8 @@ def test_state_dicts(stored, name):
     optimizer = OPTIMIZERS[name](model.parameters())
     optimizer.load_state_dict(stored[f"{name} state"])
     assert_goes_on_as_then(model, optimizer, stored[f"{name} three steps later"])
+
+
+def test_functions_that_a_module_may_hold():
+    held = pickle.loads((FOLDER / "functions.pickle").read_bytes())
+    assert held == [tg.no_grad, Tensor.numpy, tg.norm, tg.grad, nn.cross_entropy]

@@ -47,3 +47,5 @@ for name, make in [
     stored[f"{name} three steps later"] = model.state_dict()
 
 (folder / "objects.pickle").write_bytes(pickle.dumps(stored))
+functions = [tg.no_grad, Tensor.numpy, tg.norm, tg.grad, nn.cross_entropy]
+(folder / "functions.pickle").write_bytes(pickle.dumps(functions))

@@ -16,4 +16,5 @@ origin.py     tells where in the user's code a node was made
 graph.py      helpers for the tools that walk a graph
 coerce.py     turns what users pass into arrays
 hints.py      words errors, and knows PyTorch's spellings
+storage.py    names that stored pickles refer to
 """
