@@ -3,7 +3,7 @@ import pytest
 
 import tinygrad_edu as tg
 from tinygrad_edu import Tensor, nn
-from tinygrad_edu.study import activations, explain
+from tinygrad_edu.study import explain, saturation
 
 
 def ask(function, values):
@@ -279,7 +279,7 @@ def test_a_layer_that_is_cut_off_is_named_unless_it_is_frozen():
 def test_neither_an_open_gelu_nor_a_causal_mask_is_saturated():
     assert explain(mlp(nn.GELU, depth=1, shift=5)).why().reasons == []
     scores = Tensor(np.zeros((3, 3)), True) + np.triu(np.full((3, 3), -np.inf), 1)
-    assert not activations.saturated(scores.softmax()).any()
+    assert not saturation.saturated(scores.softmax()).any()
 
 
 def test_a_needless_bias_does_not_make_a_network_unhealthy():

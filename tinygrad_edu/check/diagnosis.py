@@ -8,9 +8,9 @@ import numpy as np
 
 from .evidence import UPSTREAM, Evidence
 from .finding import RESOLUTION, tolerance_for
-from .places import listed, place
 from .problem import Mask
 from .slope import Floats
+from .wrong_regions import listed, place
 
 # A sentence, with what follows the place where it applies; and the elements that it accounts for.
 Mistake = tuple[str, str, Mask]

@@ -15,7 +15,7 @@ from .report import Report, Verdict
 from .search import MAX_SPLITS, Search
 from .slope import NEAR, SAFETY, Slope
 from .ties import unshared_tie
-from .worst import report_on, with_entries
+from .worst_element import report_on, with_entries
 
 DIAGNOSED = 4  # wrong inputs whose cause is looked for: each costs up to a thousand calls
 TOO_ROUGH = "the function is too rough here: it has a jump, an infinite slope or heavy rounding"

@@ -5,8 +5,8 @@ import math
 from ..core.methods import Operand
 from ..core.tensor import Tensor
 from ..ops import elementwise
-from .arguments import as_tensor, refuse_lacking
 from .module import Module
+from .validation import as_tensor, refuse_lacking
 
 
 class Sigmoid(Module):

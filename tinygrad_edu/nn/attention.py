@@ -8,7 +8,7 @@ from ..core.functions import named
 from ..core.methods import Operand
 from ..core.tensor import Tensor
 from ..ops.elementwise import where
-from .arguments import as_tensor, refuse_lacking, wrong_shape
+from .validation import as_tensor, refuse_lacking, wrong_shape
 
 
 @named

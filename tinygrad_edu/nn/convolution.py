@@ -7,7 +7,8 @@ from ..core.methods import Operand
 from ..core.tensor import Tensor
 from ..ops.structure import scatter_add
 from ..ops.windows import first_max, windows
-from .arguments import (
+from .module import Module
+from .validation import (
     DType,
     Pair,
     Rng,
@@ -20,7 +21,6 @@ from .arguments import (
     whole_number,
     wrong_shape,
 )
-from .module import Module
 
 Two = tuple[int, int]
 Margins = tuple[Two, Two]  # above and below, left and right

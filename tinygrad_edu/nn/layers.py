@@ -11,7 +11,8 @@ from ..core.methods import Operand
 from ..core.tensor import Tensor
 from ..ops import elementwise
 from ..ops.predicates import all_between
-from .arguments import (
+from .module import Module
+from .validation import (
     DType,
     Rng,
     as_tensor,
@@ -22,7 +23,6 @@ from .arguments import (
     whole_number,
     wrong_shape,
 )
-from .module import Module
 
 
 class Linear(Module):

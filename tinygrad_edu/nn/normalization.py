@@ -11,8 +11,8 @@ from ..core.methods import Operand
 from ..core.tensor import Tensor
 from ..ops.op import Shape
 from ..ops.predicates import is_finite
-from .arguments import DType, as_tensor, number, refuse_lacking, whole_number, wrong_shape
 from .module import Module
+from .validation import DType, as_tensor, number, refuse_lacking, whole_number, wrong_shape
 
 
 def _standardize(x: Tensor, axes: Shape, eps: float) -> tuple[Tensor, Tensor, Tensor]:

@@ -4,7 +4,8 @@ import numpy as np
 
 from ..core.methods import Operand
 from ..core.tensor import Tensor
-from .arguments import (
+from .module import Module
+from .validation import (
     DType,
     Rng,
     as_tensor,
@@ -14,7 +15,6 @@ from .arguments import (
     whole_number,
     wrong_shape,
 )
-from .module import Module
 
 
 class _Cell(Module):

@@ -11,9 +11,9 @@ import numpy as np
 from . import formulas, text
 from .folding import Part
 from .groups import Group
-from .places import relative, stem_of, within
+from .place_names import relative, stem_of, within
 from .record import Record, Value
-from .worked import digits_for
+from .worked_example import digits_for
 
 Lines = dict[str, str]  # by role: "title", "about", "value" and "grad"
 VARIOUS = "input"  # for a box whose values on different passes have unlike names

@@ -12,7 +12,7 @@ from ..core.origin import describe_site
 from ..ops import structure
 from ..symbolic import Expr, Printer, Symbol, constant, ordered, variable
 from .groups import Group
-from .places import relative, stem_of
+from .place_names import relative, stem_of
 from .record import Record, Value
 from .text import number, printable, term
 

@@ -16,13 +16,13 @@ from . import formulas, listing, markup
 from .folding import Part
 from .formulas import Naming
 from .groups import Group
-from .places import stem_of
+from .place_names import stem_of
 from .record import Record, Value
 from .scene import Panel, compose, fit
 from .steps import contribution
 from .text import FEW, number, numbers, printable, span, term
 from .why import why_overall
-from .worked import digits_for, digits_for_sum, subscript, telling_element, work_out
+from .worked_example import digits_for, digits_for_sum, subscript, telling_element, work_out
 
 Json = dict[str, Any]
 MOST_STEPS = 5_000

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..ops.elementwise import relu
-from . import activations
-from .places import stem_of
+from . import saturation
+from .place_names import stem_of
 from .raster import fonts_for
 from .record import Record, Value
 from .scene import BLUE, GREY, PURPLE, STYLES
@@ -104,7 +104,7 @@ def _share(value: Value) -> float | None:
     node = value.source
     if not (node.out.size and (node.op is relu or node.op.saturates)):
         return None
-    return float((activations.dead if node.op is relu else activations.saturated)(node).mean())
+    return float((saturation.dead if node.op is relu else saturation.saturated)(node).mean())
 
 
 def _rms(arrays: Sequence[Any]) -> float:

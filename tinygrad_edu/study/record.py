@@ -16,7 +16,7 @@ from ..nn import Module
 from ..ops.products import matmul
 from .groups import Group, group_ops
 from .names import Names
-from .places import names_by_place
+from .place_names import names_by_place
 from .relations import same
 from .text import FEW, numbers, printable, term
 

@@ -12,7 +12,7 @@ from . import formulas
 from .formulas import Naming, full_name
 from .record import Record, Value
 from .text import count, numbers, printable, shorten, table, term, wrap
-from .worked import digits_for
+from .worked_example import digits_for
 
 Rows = list[tuple[str, str]]
 

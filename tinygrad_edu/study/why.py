@@ -11,7 +11,7 @@ import numpy as np
 from ..core.graph import Flow, subgraph
 from ..core.hints import GradientError, describe
 from ..core.tensor import Tensor
-from .causes import (
+from .gradient_faults import (
     LOST,
     TINY,
     Cause,

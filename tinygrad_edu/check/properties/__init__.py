@@ -7,7 +7,7 @@ except ImportError as error:
 
 from .calls import Call, calls
 from .op_check import check_op
-from .program import Program, programs
+from .random_programs import Program, programs
 from .strategies import (
     arrays,
     axes,

@@ -18,8 +18,8 @@ from ...ops.structure import Slot, gather, transpose
 from ...symbolic import Expr, ordered, variable
 from ..names import Names
 from ..relations import COPY, FORMS, Relation, same
-from .calls import TracedCall, numpy_call
 from .expressions import ARANGE, Builder, is_number
+from .numpy_calls import TracedCall, numpy_call
 
 EXTREMES = (reductions.max, reductions.min)
 

@@ -14,7 +14,7 @@ import numpy as np
 from ..core.engine import unbroadcast
 from ..core.graph import Flow, apply_rule
 from ..ops import elementwise, products, reductions
-from . import activations, formulas
+from . import formulas, saturation
 from .paths import gains, peak, size
 from .record import Record, Value
 from .steps import site_of
@@ -115,10 +115,10 @@ def stuck_layers(record: Record) -> dict[Any, Cause]:
         result, given = record[node], record.receiver(flow)
         if result in hidden or node.op is products.matmul:
             hidden.add(given)
-        if activations.is_dying(node):
-            share, text = activations.dead(node).mean(), _blocked(record, flow)[0]
+        if saturation.is_dying(node):
+            share, text = saturation.dead(node).mean(), _blocked(record, flow)[0]
         elif result in hidden and _is_saturated(node) and not _is_gate(record, result):
-            share, text = activations.saturated(node).mean(), _blocked(record, flow)[0]
+            share, text = saturation.saturated(node).mean(), _blocked(record, flow)[0]
         elif node.op is reductions.log_softmax and given.source.op is reductions.softmax:
             share, text = (
                 1,
@@ -141,7 +141,7 @@ def is_fitted(record: Record) -> bool:
     inputs = (x for value in record.results[layers[-1].place + 1 :] for x in record.inputs(value))
     has_targets = any(x.kind == "constant" for x in inputs)
     # Small targets make any loss small, so the errors must be small beside the predictions' spread.
-    rows = activations.by_unit(layers[-1].data)
+    rows = saturation.by_unit(layers[-1].data)
     spread = rows.std(axis=0).max(initial=0) if len(rows) > 1 else rows.std()
     errors = size(layers[-1].grad)
     return bool(has_targets and 0 < errors < min(0.1, spread / 4) * size(record.result.grad))
@@ -221,7 +221,7 @@ def _place(record: Record, flow: Flow) -> Hashable:
 
 
 def _is_saturated(node: Any) -> bool:
-    return bool(node.op.saturates and node.out.size and activations.saturated(node).mean() > 0.5)
+    return bool(node.op.saturates and node.out.size and saturation.saturated(node).mean() > 0.5)
 
 
 def _is_gate(record: Record, value: Value) -> bool:
@@ -251,7 +251,7 @@ def _flat(flow: Flow) -> Any:
     """The elements of the input to which the op passes nothing, or next to nothing."""
     node: Any = flow.node
     if node.op.saturates and node.out.shape == flow.contribution.shape:
-        return activations.saturated(node)
+        return saturation.saturated(node)
     response = np.asarray(_response(flow))
     if node.op is products.matmul or node.op.elementwise:
         return response <= TINY * response.max(initial=0, where=np.isfinite(response))
@@ -295,13 +295,13 @@ def _blocked(record: Record, flow: Flow, only: Any = None) -> tuple[str, bool]:
     if only is not None and not (node.op is elementwise.relu or node.op.saturates):
         flat = only
     share = f"{flat.sum():,} of its {count(flat.size, 'element')}"
-    if flat.ndim > 1 and (units := activations.by_unit(flat).all(axis=0)).any():
+    if flat.ndim > 1 and (units := saturation.by_unit(flat).all(axis=0)).any():
         noun = "channel" if flat.ndim == 4 else "column"
         share += f" (in every row, at {units.sum():,} of its {count(units.size, noun)})"
 
     if node.op is elementwise.relu:
         text = f"{op} passes nothing back where {name} is not above 0, which is at {share}"
-        if only is not None and not (record.is_formula or activations.is_dying(node)):
+        if only is not None and not (record.is_formula or saturation.is_dying(node)):
             return f"ReLU off: {text}. That much is usual.", False
         return (
             f"Dead ReLU: {text}: {given}. Try a lower learning rate or other starting weights.",
@@ -325,7 +325,7 @@ def _blocked(record: Record, flow: Flow, only: Any = None) -> tuple[str, bool]:
     # Zeros in data or in a mask are usual. A feature on a far smaller scale than the rest is not.
     is_fault = (flat & (flow.contribution != 0)).mean() > 0.1 and getattr(other, "op", None) is None
     if getattr(other, "op", None) is elementwise.relu:
-        is_fault = activations.is_dying(other)
+        is_fault = saturation.is_dying(other)
         factor += f", which is 0 where its ReLU is {'dead' if is_fault else 'off'}"
     where = f" That leaves {name} next to nothing at {share}." * bool(flat.any())
     return f"Zero or small factor: {op} multiplies the gradient by {factor}.{where}", is_fault
