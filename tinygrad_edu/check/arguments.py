@@ -97,7 +97,7 @@ def _kind(value: Any) -> str:
     return "-"
 
 
-def numbers(value: Any, what: str) -> NDArray[Any]:
+def as_floats(value: Any, what: str) -> NDArray[Any]:
     """A copy of `value` as an array of floats, in the precision that it came in."""
     if isinstance(value, Tensor):
         value = value.numpy()

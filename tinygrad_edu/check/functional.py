@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..nested import array_children, flatten
-from .arguments import fresh, named_leaves, numbers, numeric, to_vary, unused_name
+from .arguments import as_floats, fresh, named_leaves, numeric, to_vary, unused_name
 from .problem import Problem, random_upstream
 from .slope import EPS, Floats
 
@@ -125,7 +125,7 @@ def pose(engine: str, f: Callable[..., Any], names: list[str], inputs: Sequence[
     """`f` as a function of the leaves of its arguments that hold floats."""
     library = Jax() if engine == "jax" else Autograd()
     leaves, rebuild = library.inputs(names, inputs)
-    point = {name: numbers(leaves[name], name).astype(np.float64) for name in to_vary(leaves)}
+    point = {name: as_floats(leaves[name], name).astype(np.float64) for name in to_vary(leaves)}
 
     def call(*values: Any) -> Any:
         moved = dict(zip(point, values, strict=True))

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..nested import array_children, map_leaves
-from .arguments import argument_names, fresh, named_leaves, numbers, numeric
+from .arguments import argument_names, as_floats, fresh, named_leaves, numeric
 from .options import Options
 from .problem import Problem
 from .report import Report, deliver, leaving_out
-from .slope import EPS, Floats
+from .slope import Floats
 
 
 def check_formula(
@@ -42,7 +42,7 @@ def check_formula(
     first, *rest = argument_names(f, 1 + len(args))
     wrt = dict(wrt) if isinstance(wrt, Mapping) and not isinstance(wrt, dict) else wrt
     leaves, rebuild = named_leaves([first], [wrt])
-    given = [numbers(leaf, name) for name, leaf in leaves.items()]
+    given = [as_floats(leaf, name) for name, leaf in leaves.items()]
     counted = options.budget.counted(f)
 
     def call(function: Callable[..., Any], point: list[Floats]) -> Any:
@@ -64,7 +64,7 @@ def check_formula(
             return parts
         # A result of shape (1,) may have its gradient given as a Jacobian of one row.
         claims = [
-            numbers(part, f"the gradient for {name}")
+            as_floats(part, f"the gradient for {name}")
             for part, name in zip(parts, leaves, strict=True)
         ]
         return [
@@ -82,7 +82,7 @@ def check_formula(
         movable=callable(formula) or formula is True,
     )
     if not problem.movable:  # it was computed from the inputs as given, not from float64 copies
-        problem.claim_eps = max([EPS, *(float(np.finfo(x.dtype).eps) for x in given)])
+        problem.allow_for_rounding_to(x.dtype for x in given)
     return deliver(options.run("your formula", lambda: options.judge(problem)), raise_on_failure)
 
 
@@ -129,7 +129,7 @@ def _check_layer(layer: "_Layer", inputs: Sequence[Any], options: Options) -> Re
         every = dict(zip(leaves, layer.gradients(upstream, arguments(point)), strict=True))
         return [every[name] for name in checked]
 
-    point = [numbers(leaves[name], name).astype(np.float64) for name in checked]
+    point = [as_floats(leaves[name], name).astype(np.float64) for name in checked]
     problem = Problem(lambda point: layer.output(arguments(point)), gradients, point, checked)
     problem.others = numeric(leaves)
     report = options.judge(problem)
@@ -184,7 +184,7 @@ class _Layer:
         result = self.forward(*arguments)
         cached = isinstance(result, tuple) and len(result) > 1 and self._takes(len(result))
         outputs, cache = (result[:-1], [result[-1]]) if cached else ([result], [])
-        return [numbers(out, "the result of forward") for out in outputs], cache
+        return [as_floats(out, "the result of forward") for out in outputs], cache
 
     def _takes(self, count: int) -> bool:
         """Whether backward can be called with so many arguments."""

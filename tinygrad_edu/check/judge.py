@@ -79,7 +79,7 @@ class _Trial:
 
     def __init__(self, problem: Problem) -> None:
         given = problem.claims()
-        problem.claim_eps = max(problem.claim_eps, *(float(np.finfo(c.dtype).eps) for c in given))
+        problem.allow_for_rounding_to(claim.dtype for claim in given)
         self.problem, self.claims = problem, [claim.astype(np.float64) for claim in given]
         self.noun = "Jacobian" if problem.is_jacobian else "gradient"
         outputs = problem.value.shape if problem.is_jacobian else ()

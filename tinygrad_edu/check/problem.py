@@ -3,7 +3,7 @@
 The search sees the inputs end to end, as one vector. An "element" is a position in that vector.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .arguments import numbers
+from .arguments import as_floats
 from .slope import EPS, Floats
 
 Indices = NDArray[np.intp]
@@ -128,7 +128,7 @@ class Problem:
         return [flat[start:end].reshape(x.shape) for start, end, x in ranges]
 
     def _call(self, flat: NDArray[Any]) -> NDArray[Any]:
-        return numbers(self.f(self.split(flat)), "the function's result")
+        return as_floats(self.f(self.split(flat)), "the function's result")
 
     def at(self, elements: Indices, values: NDArray[Any]) -> NDArray[Any]:
         """f with other values for some elements; NaN where that leaves its bounds or its domain."""
@@ -143,12 +143,16 @@ class Problem:
                 pass
         return np.full(self.value.shape, np.nan)
 
+    def allow_for_rounding_to(self, dtypes: Iterable[np.dtype[Any]]) -> None:
+        """Note that the claim passed through these float types, so is as coarse as the coarsest."""
+        self.claim_eps = max([self.claim_eps, *(float(np.finfo(dtype).eps) for dtype in dtypes)])
+
     def claims(self) -> list[NDArray[Any]]:
         """The claimed gradients. One output gets an upstream gradient too, divided out again."""
         upstream = random_upstream(self.value.shape)
         gradients = self.backward(upstream.copy(), self.split(self.flat.copy()))
         claims = [
-            numbers(gradient, f"the gradient for {name}")
+            as_floats(gradient, f"the gradient for {name}")
             for gradient, name in zip(gradients, self.names, strict=True)
         ]
         if self.whole or upstream.size != 1:
@@ -182,7 +186,7 @@ class Problem:
         point = self.split(self.flat.copy())
         point[which] = watched = point[which].astype(np.longdouble).view(_Watched)
         try:
-            result = numbers(self.f(point), "the result")
+            result = as_floats(self.f(point), "the result")
         except Exception:  # only code that reads the input can object to its type
             return True
         return watched.indexed or result.dtype.type is np.longdouble
@@ -208,7 +212,7 @@ class Problem:
 
         def backward(upstream: Floats, point: list[Floats]) -> list[Any]:
             claims = self.backward(upstream, mirrored(point))
-            return mirrored([numbers(claim, "the gradient") for claim in claims])
+            return mirrored([as_floats(claim, "the gradient") for claim in claims])
 
         limits = dict(self.limits)
         for name, choose in zip(self.names, chosen, strict=True):

@@ -17,11 +17,11 @@ from ..core.origin import describe_site
 from ..nested import flatten
 from .arguments import (
     argument_names,
+    as_floats,
     distinct,
     fresh,
     left_out,
     named_leaves,
-    numbers,
     to_vary,
     unused_name,
 )
@@ -70,14 +70,14 @@ class Recorded:
             return _nodes(self._result())
 
     def _point(self) -> list[Floats]:
-        return [numbers(leaf, name).astype(np.float64) for name, leaf in self.leaves.items()]
+        return [as_floats(leaf, name).astype(np.float64) for name, leaf in self.leaves.items()]
 
     def _result(self) -> torch.Tensor:
         return _as_one(self.call())
 
     def _value(self, point: list[Floats]) -> Any:
         with self._at(point):
-            return numbers(self._result(), "the function's result")
+            return as_floats(self._result(), "the function's result")
 
     def _gradients(self, upstream: Floats, point: list[Floats]) -> list[Any]:
         with self._at(point):
@@ -184,7 +184,7 @@ def _as_one(result: Any) -> torch.Tensor:
     """Several outputs are checked as one."""
     outputs = [x for x in flatten(result)[0].values() if x is not None] or [result]
     tensors = [
-        x if torch.is_tensor(x) else torch.tensor(numbers(x, "the function's result"))
+        x if torch.is_tensor(x) else torch.tensor(as_floats(x, "the function's result"))
         for x in outputs
     ]
     return tensors[0] if len(tensors) == 1 else torch.cat([x.reshape(-1) for x in tensors])
@@ -228,7 +228,7 @@ def pose(f: Callable[..., Any], owner: object, names: list[str], inputs: Sequenc
         x = arguments[name]
         if not (name in varied and x.is_leaf):
             arguments[name] = torch.tensor(
-                numbers(x, name), dtype=torch.float64, requires_grad=True
+                as_floats(x, name), dtype=torch.float64, requires_grad=True
             )
         found.append((name, arguments[name]))
 
@@ -246,7 +246,7 @@ def pose(f: Callable[..., Any], owner: object, names: list[str], inputs: Sequenc
             used = [node.variable for node in _nodes(_as_one(f())) if hasattr(node, "variable")]
         found = [(f"leaf {i}", leaf) for i, leaf in enumerate(used)]
     leaves = distinct(found)
-    others = {name: numbers(x, name) for name, x in tensors.items() if x.is_floating_point()}
+    others = {name: as_floats(x, name) for name, x in tensors.items() if x.is_floating_point()}
     every = [part for module in modules.values() for part in module.modules()]
     return Recorded(call, leaves, every, others, left_out(arguments))
 

@@ -18,12 +18,12 @@ from ..nested import flatten
 from ..nn import Module
 from ..transforms import record_rules
 from .arguments import (
+    as_floats,
     distinct,
     fresh,
     left_out,
     library_of,
     named_leaves,
-    numbers,
     to_vary,
     unused_name,
 )
@@ -52,7 +52,7 @@ class Recorded:
         problem = Problem(self._value, self._gradients, self._point(), list(self.leaves))
         problem.in_graph = [leaf in graph for leaf in self.leaves.values()].__getitem__
         dtypes = {node.out.dtype for node in graph if node.op}  # f may cast to float32 inside
-        problem.claim_eps = max([problem.claim_eps, *(float(np.finfo(d).eps) for d in dtypes)])
+        problem.allow_for_rounding_to(dtypes)
         return problem
 
     def result(self) -> Tensor:
@@ -85,7 +85,7 @@ class Recorded:
             return result
         if engine := library_of(result):
             raise TypeError(f"the result is from {engine}: to check its gradient, pass {engine=}")
-        return Tensor(numbers(result, "the function's result"))
+        return Tensor(as_floats(result, "the function's result"))
 
     def _point(self) -> list[Floats]:
         return [np.array(values_of(leaf), np.float64) for leaf in self.leaves.values()]
@@ -114,7 +114,7 @@ def pose(f: Callable[..., Any], owner: object, names: list[str], inputs: Sequenc
     found = [leaf for name, x in {"": owner, **arguments}.items() for leaf in _leaves_in(x, name)]
     if not found:
         for name in to_vary(arguments):
-            arguments[name] = Tensor(numbers(arguments[name], name), requires_grad=True)
+            arguments[name] = Tensor(as_floats(arguments[name], name), requires_grad=True)
             found.append((name, arguments[name]))
     state = ModuleState(owner, inputs)
 

@@ -17,7 +17,7 @@ from ..ops import elementwise, products, reductions
 from . import formulas, saturation
 from .paths import gains, peak, size
 from .record import Record, Value
-from .steps import site_of
+from .steps import short_site
 from .text import count, number, numbers, printable, term
 
 TINY = 1e-3  # of the seed, for a whole gradient; of the largest element, for one element
@@ -170,7 +170,7 @@ def drift(record: Record, path: list[Flow], grows: bool) -> Cause | None:
     if rate * len(worst) <= 3 and total <= (3 if grows else 6):
         return None
     parts = [
-        f"{printable(node.op.name)} at {site_of(node)} multiplies it by about "
+        f"{printable(node.op.name)} at {short_site(node)} multiplies it by about "
         f"{number(10 ** (sign * np.mean([powers[n] for n in places])), 2)} "
         f"({count(len(places), 'time')})"
         for places in ranked[:3]
@@ -275,7 +275,7 @@ def _op(record: Record, flow: Flow) -> str:
     text = f"{term(result.name)} = {formulas.definition(record, flow.node)}"
     if composite := record.composite(result):
         text += f", in {formulas.call(record, composite)}"
-    return f"{text} at {site_of(flow.node)}"
+    return f"{text} at {short_site(flow.node)}"
 
 
 def _cancels(flow: Flow) -> bool:

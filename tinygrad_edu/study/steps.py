@@ -93,7 +93,7 @@ def make_step(record: Record, value: Value, number: int) -> Step:
         name=value.name,
         op=printable(node.op.name),
         definition=formulas.definition(record, node),
-        site=site_of(node),
+        site=short_site(node),
         line=shorten(printable(linecache.getline(*node.site).strip()), 170, " ... "),
         values={record[x].name: data for x, data in given if id(x) in record.values},
         upstream=value.grad,
@@ -104,7 +104,8 @@ def make_step(record: Record, value: Value, number: int) -> Step:
     )
 
 
-def site_of(node: Any) -> str:
+def short_site(node: Any) -> str:
+    """Where the user's code made the node, as "train.py:12"."""
     return printable(file_and_line(node.site))
 
 

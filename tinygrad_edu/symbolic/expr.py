@@ -11,7 +11,7 @@ A rule cannot tell a Symbol from an array, so calling it on Symbols writes down 
 
 import copy
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -147,12 +147,16 @@ def expand(expr: Expr) -> Expr:
     return result.expr if isinstance(result, Symbol) else constant(result)
 
 
-def ordered(roots: Iterable[Expr]) -> list[Expr]:
-    """The roots and all that they need, each after its inputs, and earlier roots first."""
+def ordered(roots: Iterable[Expr], given: Container[Expr] = ()) -> list[Expr]:
+    """The roots and all that they need, each after its inputs, and earlier roots first.
+
+    The walk stops at the expressions in `given`, and leaves them out.
+    """
     done: dict[Expr, None] = {}
-    stack = list(roots)[::-1]
+    stack = [x for x in roots if x not in given][::-1]
     while stack:
-        waiting = [] if stack[-1] in done else [x for x in stack[-1].inputs if x not in done]
+        inputs = () if stack[-1] in done else stack[-1].inputs
+        waiting = [x for x in inputs if x not in done and x not in given]
         if waiting:
             stack += reversed(waiting)
         else:

@@ -200,12 +200,4 @@ def size(expr: Expr, named: Container[Expr], limit: int) -> int:
 
 def unnamed_parts(roots: Sequence[Expr], named: Container[Expr]) -> list[Expr]:
     """The roots and what is written out in them, each after its inputs."""
-    order: dict[Expr, None] = {}
-    stack = [x for x in roots if x not in named]
-    while stack:
-        waiting = [x for x in stack[-1].inputs if x not in order and x not in named]
-        if waiting:
-            stack += reversed(waiting)
-        else:
-            order[stack.pop()] = None
-    return list(order)
+    return ordered(reversed(roots), named)
