@@ -34,7 +34,7 @@ def read_bounds(bounds: Any, inputs: dict[str, Floats]) -> dict[str, Limits]:
     if not readings:
         raise ValueError(f"{', '.join(inputs)} must lie within the bounds, {bounds!r}")
     # Two pairs for two elements can be read both ways. A list is then a pair for each element.
-    # For a tuple, cross neither reading, unless one makes no sense because it pins an element.
+    # For a tuple, stay within both readings, but ignore one that gives an element low == high.
     sensible = [(low, high) for low, high in readings if (low < high).all()]
     readings = sensible if sensible and isinstance(bounds, tuple) else readings[-1:]
     lows, highs = zip(*readings, strict=True)

@@ -63,12 +63,9 @@ def survey(search: Search, which: int, known: Finding | None) -> tuple[Evidence,
     elements = problem.elements_of(which)
     if len(elements) > EXHAUSTIVE:
         largest = elements[np.argsort(abs(search.claims[elements]))[-8:]]
-        sample = [
-            *largest,
-            *elements[[0, -1]],
-            *search.rng.choice(elements, 54),
-        ]  # with any intercept
-        if known:  # and with the element that may have been swapped with the known one
+        ends = elements[[0, -1]]  # where an intercept is usually kept
+        sample = [*largest, *ends, *search.rng.choice(elements, 54)]
+        if known:  # add the element that may have been swapped with the known wrong one
             sample.append(elements[np.argmin(abs(search.claims[elements] - known.slope.value))])
         elements = np.unique(sample)
     if known:

@@ -73,7 +73,8 @@ class Examiner:
         # A claim in float32 may be the small difference of larger terms.
         rounding = 128 * problem.claim_eps if problem.claim_eps > EPS else 0.0
         self.tolerance = scale * max(rounding, tolerance_for(problem.rtol))
-        self.too_coarse = rounding > max(RESOLUTION, tolerance_for(problem.rtol))  # to pass
+        # Whether the claim's own rounding is too large for any check of it to pass.
+        self.too_coarse = rounding > max(RESOLUTION, tolerance_for(problem.rtol))
         self.scatter: Floats | None = None  # the noise of each output, once it has been measured
 
     def glance(self, line: Line, step: float = 0.0) -> Finding:
@@ -155,7 +156,7 @@ class Examiner:
         elif matches(rough):  # a faint slope: lengthen the step, to judge it by its own size
             if self.settles(rough):
                 longest = min(longest, room / 10)
-            # Five digits of its own will do, if that also rules out 0.01% of the largest element.
+            # Measure this slope to five digits, and to 0.01% of the largest element at least.
             bound = (RESOLUTION * self.scale + self.tolerance) * abs(line.direction).min()
             step = max(usual, min(max(step / 100, 8 * noise / bound), longest))
         else:
@@ -163,7 +164,8 @@ class Examiner:
         for _ in range(4):
             finding = self.glance(line, step)
             if matches(finding) and not self.settles(finding) and step <= longest / RATIO:
-                # A glance overstates its error. The next one up shows what is really left of it.
+                # A glance overstates its error. Its difference from a glance at the next longer
+                # step is a closer estimate.
                 left = abs(self.glance(line, RATIO * step).slope.value - finding.slope.value)
                 finding = replace(finding, slope=replace(finding.slope, error=left + noise / step))
             if matches(finding) and self.settles(finding):
@@ -193,7 +195,7 @@ class Examiner:
                 continue
             if not np.isfinite(finding.claimed):
                 break  # the slope is wanted only for the report
-            # What is this small may be the rounding of numbers that only far steps bring out.
+            # A gap this small may come from rounding inside f, which only long steps would reveal.
             faint = finding.hidden * reach < 1e7 * max(line.rounding(), EPS)
             moved = bool(line.moved.any())
             if finding.refuted:
@@ -237,7 +239,7 @@ class Examiner:
         step = USUAL * line.size
         drift = abs(line(step) + line(-step)) / step / USUAL if step else 0.0
         rounding = drift if np.isfinite(drift) and slope.low == slope.high else 0.0
-        if eps > EPS:  # there it is also the small difference of terms as large as f
+        if eps > EPS:  # a float32 claim may also be the small difference of terms as large as f
             height = float(abs(self.problem.value).max()) / max(line.size, 1.0)
             rounding += min(slope.span / slope.limit, height)
         return replace(finding, slack=finding.slack + 16 * eps * rounding)

@@ -93,7 +93,8 @@ def _engine_for(owner: object, call: Callable[..., Any], inputs: Sequence[Any]) 
     if len(found) > 1:
         mixed = " and ".join(sorted(TITLES[str(name)] for name in found))
         raise TypeError(f"the arguments are from {mixed}: use one of them, or choose with engine=")
-    if not found and not inputs and "torch" in sys.modules:  # only the result can tell
+    # With no arguments to go by, call the function and see whose tensor it returns.
+    if not found and not inputs and "torch" in sys.modules:
         from . import pytorch
 
         with pytorch.undisturbed(), ModuleState().kept():

@@ -137,7 +137,8 @@ def _check_layer(layer: "_Layer", inputs: Sequence[Any], options: Options) -> Re
     for name, value in zip(layer.names, values, strict=True):
         own = named_leaves([name], [value])[0]
         left = [leaf for leaf in own if leaf not in checked]
-        skipped += left if len(left) < len(own) else [name]  # a dict of settings is named once
+        # If all of an argument was skipped, as a dict of settings is, name it and not each entry.
+        skipped += left if len(left) < len(own) else [name]
     return leaving_out(report, skipped)
 
 
@@ -168,7 +169,7 @@ class _Layer:
         if listed and len(arguments) == 1 and array_children(arguments[0]) is not None:
             listed = len(result) == 1 and array_children(result[0]) is not None
         gradients = list(result) if listed else [result]
-        # Labels and settings come last, and courses return nothing for them.
+        # backward may leave out the gradients of its last arguments, if those hold no floats.
         forgotten = [x for x in arguments[len(gradients) :] if _holds_floats(x)]
         if len(gradients) > len(arguments) or forgotten:
             raise ValueError(

@@ -103,7 +103,8 @@ class _Trial:
         if outputs:
             scale *= float(abs(problem.weights).min())
         self.search, self.sound = Search(problem, weighted, scale), sound
-        self.stopped = "too many elements sit on kinks to visit each"  # if any go unvisited
+        # The reason to report if the search ends with elements unvisited.
+        self.stopped = "too many elements sit on kinks to visit each"
         try:
             self.search.run(sound)
         except OutOfCalls as stop:
@@ -153,7 +154,8 @@ class _Trial:
             return self._not_finite(which)
         finding = search.wrong.get(which) or search.unsure.get(which)
         if finding and not finding.line.moved.any():
-            # A claim that f depends on this input is worth a far look.
+            # If the claimed gradient is not zero, try long steps before saying that f ignores the
+            # input.
             reaches = (NEAR, 10, 1000) if self.claims[which].any() else (NEAR,)
             if self.problem.ignores(which, reaches):
                 return _ignored(name)

@@ -13,7 +13,7 @@ ONE_BY_ONE = 24  # more elements than this are moved together, along random dire
 GROUPS = 12  # directions to start with
 MAX_SPLITS = 100  # for each input; narrowing down to one of a million elements takes 20
 NOISY_SPLITS = 2  # of those, for groups that noise leaves in doubt: halving seldom cures that
-EXHAUSTIVE = 256  # an input with no more elements may be split all the way
+EXHAUSTIVE = 256  # an input of up to this many elements may be split without limit
 
 
 class Search:
@@ -115,7 +115,7 @@ class Search:
         """The elements to move together. The last group is visited first."""
         if len(elements) <= ONE_BY_ONE:
             return list(elements[::-1, None])
-        # Like goes with like, so that large elements do not drown the errors of small ones.
+        # Group by order of magnitude, so that large elements do not drown the errors of small ones.
         effects = np.log10(abs(self.claims[elements])) + np.log10(self._sizes[elements])
         some = np.isfinite(effects)
         top = effects[some].max(initial=-400.0)

@@ -4,6 +4,9 @@ A difference quotient is spoilt by rounding when the step is small and by curvat
 large. No one step suits every function, so `sweep` walks from the smallest step that moves the
 input up to where the error starts to grow, and keeps the best that it met on the way. It stays
 within a limit, which the search raises only while it has no verdict.
+
+A *glance* is the cheap alternative to a sweep: one extrapolation, from two steps. Rounding inside
+f can make it a *staircase*: smooth pieces, the *treads*, with small jumps between them.
 """
 
 from collections.abc import Callable
@@ -20,8 +23,10 @@ RATIO = 2.2913  # between steps; not a round number, so that they cannot all lan
 WINDOW = 5  # steps in one extrapolation
 SAFETY = 10  # a claim is wrong only if it is this many estimated errors away
 TINY = 1e-12  # a jump this small, beside the range of f, can only be rounding
-ORDINARY = 0.01  # of max(|x|, 1): a walk that gets this far would have met any fine staircase
-NEAR = 0.5  # of max(|x|, 1): a longer step is a far one
+# These two are fractions of max(|x|, 1). A sweep that reaches ORDINARY would have met any jumps
+# that rounding makes. Steps beyond NEAR are tried only as a last resort.
+ORDINARY = 0.01
+NEAR = 0.5
 
 
 class Line(Protocol):
@@ -43,11 +48,11 @@ class Slope:
     high: float
     error: float  # the likely error of either
     doubt: float  # a safe bound on that error
-    step: float = 0.0  # at which it was measured
+    step: float = 0.0  # the step at which it was measured
     nearby: float = 0.0  # the steepest chord within reach of x: a scale for a slope of zero
     span: float = 0.0  # the largest change of f at any step
     on_treads: bool = False  # f is a fine staircase, and the claim is the slope of its treads
-    limit: float = 0.0  # no step was longer
+    limit: float = 0.0  # the longest step that the sweep was allowed; 0 for a glance
     ended: bool = False  # on both sides the error had begun to grow, so longer steps cannot help
     jump: float = 0.0  # the highest jump that was met
 
@@ -140,7 +145,7 @@ def sweep(line: Line, claimed: float, limit: float) -> Slope:
         jump = max(jump, highest)
         if stair > TINY * span * onward and slope.gap(claimed) <= slope.doubt + 1e-7 * abs(claimed):
             if stair > 1e-4 * near * onward:
-                break  # steps this high are meant, as in floor(100·x)
+                break  # jumps this high are part of f, as in floor(100·x), and not rounding
             on_treads = on_treads or slope.error * max(left.trouble, right.trouble) < stair
         if not stair:
             break
@@ -188,7 +193,7 @@ def _fit(steps: Floats, changes: Floats, noise: float, size: float, power: int) 
         values = values[:-1] + correction
     first, last = steps[: len(values)], steps[WINDOW - 1 :]
     unexplained = np.fmax(abs(correction), abs(np.diff(values, prepend=values[0])) / RATIO) * first
-    # What f does unexplained at one step, it also does within every larger step.
+    # Noise that shows at one step is also present at every larger step.
     floor = noise + EPS * abs(changes[: len(values)])
     seen = np.maximum.accumulate(np.maximum(unexplained, floor))
     errors = np.where(np.isfinite(values), seen / first, np.inf)

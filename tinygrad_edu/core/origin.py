@@ -45,7 +45,7 @@ def find_origin() -> Origin:
     """The place of the nearest caller outside this package and NumPy."""
     frame, running = sys._getframe(2), _running.get()
     while is_library((code := frame.f_code).co_filename):
-        if code is run_as.__code__ and running:  # which has looked from here already
+        if code is run_as.__code__ and running:  # run_as has already found the caller
             return running[2], running[3], running
         if (caller := frame.f_back) is None:
             break
@@ -89,7 +89,8 @@ def site_of(origin: Origin | None) -> Site | None:
 
 def file_and_line(site: Site) -> str:
     """A site in short, as "train.py:12"."""
-    file = "cell" if "ipykernel_" in site[0] else os.path.basename(site[0])  # Jupyter's are numbers
+    # Jupyter names a cell's file with a number, which would tell the user nothing.
+    file = "cell" if "ipykernel_" in site[0] else os.path.basename(site[0])
     return f"{file}:{site[1]}"
 
 

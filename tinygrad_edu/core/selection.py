@@ -26,7 +26,8 @@ def reached(node: Any, marked: Array, positions: Collection[int]) -> dict[int, A
     """For the inputs at these positions, which elements feed the marked elements of the output."""
     op, values = node.op, [node.out, *node.operands]
     if not op.elementwise:
-        # Here one element cannot be read off another, so keep 0 * inf from posing as the probe.
+        # NaN is the marker. This op mixes elements, so a NaN from 0 * inf would spread and be taken
+        # for a mark.
         values = [np.nan_to_num(value) for value in values]
     arguments = np.where(marked, np.nan, 0.0), *values
     together = None if op.vjps else op.backward(*arguments, **node.params)
@@ -50,7 +51,7 @@ def masked(order: Sequence[Node], pull: Pull) -> Pull:
         by_position, grads = pull(node, upstream, needed), {}
         for position, hit in selected[node].items():
             local = read_only(by_position[position])
-            # A real number always stands, even from a user's rule that swallows NaN.
+            # Keep a nonzero gradient even if unmarked: a user's rule may have lost the NaN marker.
             grads[position] = where(hit | (local < 0) | (local > 0), local, 0)
         return grads
 

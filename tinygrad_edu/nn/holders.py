@@ -15,7 +15,7 @@ import numpy as np
 from .. import nested
 from ..ops.op import Op, Recorder
 
-_CLOSED = (Recorder, Op, type, types.ModuleType)  # which are not looked into
+_CLOSED = (Recorder, Op, type, types.ModuleType)  # the search does not look inside these
 _PLAIN_VALUES = {int, float, bool, str, bytes, type(None)}
 FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial)
 

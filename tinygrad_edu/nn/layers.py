@@ -130,7 +130,8 @@ class Dropout(Module):
         if not self.training or not self.p:
             return x
         kept = self.rng.random(x.shape, dtype=np.float32) >= self.p
-        return x * kept * (1 / (1 - self.p) if self.p < 1 else 0.0)  # so that the mean stays
+        # Scale up what is kept, so that the expected value is unchanged.
+        return x * kept * (1 / (1 - self.p) if self.p < 1 else 0.0)
 
 
 class Sequential(Module):

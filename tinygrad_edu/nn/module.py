@@ -340,4 +340,5 @@ def _loaded(path: str, saved: object, x: Any) -> Any:
         array = np.array(saved, dtype)
     if not _fits(array.shape, x):
         raise ValueError(f"`{path}` has shape {x.shape}, but {array.shape} was saved")
-    return array if isinstance(x, Tensor | np.ndarray) else array[()]  # a number for a number
+    # What was a scalar is loaded as a scalar, and not as a 0-d array.
+    return array if isinstance(x, Tensor | np.ndarray) else array[()]

@@ -25,7 +25,7 @@ def _spread(grad: Array, out: Array, x: Array, axis: Axis, keepdims: bool) -> Ar
 
 def _spread_evenly(grad: Array, out: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
     terms = x.size // out.size if out.size else 1
-    if terms > 65_504 and grad.dtype == np.float16:  # in which that count would be infinite
+    if terms > 65_504 and grad.dtype == np.float16:  # the count would overflow float16
         return _spread(grad * (1 / terms), out, x, axis, keepdims)
     return _spread(grad / terms, out, x, axis, keepdims)
 

@@ -107,7 +107,8 @@ class Scattered:
     def __add__(self, other: Array) -> Array:
         if isinstance(other, Scattered):
             return Scattered(self.shape, (self, other))
-        return self.array() + other  # kept for later, every whole array would stay in memory
+        # Add a dense gradient now: deferring it would keep every such array in memory.
+        return self.array() + other
 
     def __radd__(self, other: Array) -> Array:
         plain = type(other) is np.ndarray

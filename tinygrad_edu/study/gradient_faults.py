@@ -28,7 +28,7 @@ NEGLIGIBLE = 1e-3  # a share of the trouble that is not worth following
 class Cause(NamedTuple):
     """One finding about a gradient."""
 
-    share: float  # of the trouble, that it explains
+    share: float  # how much of the lost or excess gradient it explains
     place: Hashable  # the same for the same cause on each pass of a loop
     text: str
     is_fault: bool  # if not, healthy networks have it too
@@ -110,7 +110,7 @@ def stuck_layers(record: Record) -> dict[Any, Cause]:
     hidden: set[Value] = set()  # a sure prediction is saturated too, but no matrix follows it
     for flow in record.flows:
         node: Any = flow.node
-        if node.out.size <= 1:  # one number is no layer
+        if node.out.size <= 1:  # a scalar is not a layer
             continue
         result, given = record[node], record.receiver(flow)
         if result in hidden or node.op is products.matmul:
@@ -150,7 +150,7 @@ def is_fitted(record: Record) -> bool:
 def drift(record: Record, path: list[Flow], grows: bool) -> Cause | None:
     """How the gradient explodes, or vanishes little by little, along its largest path."""
     sign = 1 if grows else -1
-    powers = [sign * power for power in gains(record, path)]  # of ten
+    powers = [sign * power for power in gains(record, path)]  # powers of ten, one for each link
     if (total := sum(powers)) <= 0:
         return None
     kinds: dict[Hashable, list[int]] = defaultdict(list)

@@ -151,7 +151,7 @@ def _choose_heights(column: list[_Slot]) -> None:
     for slot, offset in zip(column, offsets, strict=True):
         lanes = [x for x in slot.after if not x.height and not slot.height]  # they run straight
         mean = fmean([x.y for x in lanes or slot.after] or [0]) - offset
-        # Leaves and lanes give way, which keeps the main line of a network straight.
+        # Leaves and edges' lanes weigh little, so they move aside and the main line stays straight.
         weight, slots = (1e-8 if not slot.before else 1.0 if slot.height else 1e-4), 1
         while pools and pools[-1][0] > mean:
             other_mean, other_weight, other_slots = pools.pop()

@@ -26,8 +26,8 @@ from .worked_example import digits_for, digits_for_sum, subscript, telling_eleme
 
 Json = dict[str, Any]
 MOST_STEPS = 5_000
-# For a view, so that it is enlarged a little in a window of 1280 by 720. An inner one has the
-# buttons that lead out of it above it.
+# The size of a view in pixels, so that it is enlarged a little in a window of 1280 by 720. An
+# inner view is lower, to leave room for the buttons that lead out of it.
 ROOM, INNER_ROOM = (1130, 280), (1130, 230)
 MAP_ROWS, MAP_COLUMNS = 10, 40  # the corner of an array that its heat map shows
 SHADES = "abcdefghijklmnopqrs"  # from the most negative to the most positive
@@ -69,7 +69,8 @@ class _Writer:
         self.record = record
         self.ids = {value: n for n, value in enumerate(record.values.values())}
         self.arrays: dict[str, int] = {}  # many gradients are passed on unchanged, so share them
-        self.functions: dict[int, int] = defaultdict(itertools.count().__next__)  # numbers each id
+        # Gives each id() the next free number when it is first looked up.
+        self.functions: dict[int, int] = defaultdict(itertools.count().__next__)
 
     def page(self) -> Json:
         record, verdict = self.record, why_overall(self.record)

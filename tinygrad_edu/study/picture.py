@@ -74,7 +74,7 @@ def _panels(record: Record, inside: str | None, fold: bool) -> list[Panel]:
     panels, last = [whole] if is_small else _wrapped(record, whole), whole
     while calls := [x for x in last.view.parts if x.kind in ("module", "function", "loop")]:
         part = max(calls, key=lambda part: folding.count_ops(part.groups()))
-        if len(part.groups()[0].ops) < 5:  # such as a Linear, which holds no surprise
+        if len(part.groups()[0].ops) < 5:  # too small to be worth a panel, as a Linear is
             break
         name = last.captions.of(part)["title"]
         heading = f"Inside {name} ({shorten(printable(part.groups()[0].title), 40)}):"

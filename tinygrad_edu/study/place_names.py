@@ -63,7 +63,8 @@ def within(path: str, name: str) -> str:
 def _stem(names: Names, keys: list[int], op: Group) -> str | None:
     """What the user would call a series: its variable, or the module or function that gave it."""
     held = [key for key in keys if key in names.chosen]
-    variable = names.chosen[keys[-1]] if held == keys[-1:] else None  # as a loop leaves it
+    # After a loop, its variable holds only the last value of the series.
+    variable = names.chosen[keys[-1]] if held == keys[-1:] else None
     if keys[0] in names.constants:
         return variable
     assigned = module = function = None

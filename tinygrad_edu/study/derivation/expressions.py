@@ -80,7 +80,7 @@ def _key(op: Op | None, inputs: tuple[Expr, ...], params: dict[str, Any]) -> Any
 def homes(name: str) -> dict[str, Any]:
     """What NumPy and SciPy have under this name: {"np.linalg.inv": the function}."""
     modules = {"np": np, "np.linalg": np.linalg, "np.lib.stride_tricks": np.lib.stride_tricks}
-    if "scipy.special" in sys.modules:  # otherwise the user cannot have called it
+    if "scipy.special" in sys.modules:  # if it is not loaded, the user did not call it
         modules["scipy.special"] = sys.modules["scipy.special"]
     return {f"{home}.{name}": getattr(x, name) for home, x in modules.items() if hasattr(x, name)}
 

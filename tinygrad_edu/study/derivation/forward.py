@@ -136,7 +136,8 @@ class Forward:
         if id(x) not in self._outside:
             held = [name for name, value in self._scope.items() if value is x]
             chosen = getattr(x, "label", None) or next(iter(held), None)
-            copies = {self._names[key] for key in self._names.constants}  # Names goes by value
+            # `Names` matches constants by value, so a copy of x may already have its name.
+            copies = {self._names[key] for key in self._names.constants}
             name = chosen if chosen and chosen in copies else self._fresh(chosen or "c1")
             values = np.array(values_of(x))
             self._outside[id(x)] = self._constant(name, values, unnamed=not chosen)

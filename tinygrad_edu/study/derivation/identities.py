@@ -142,7 +142,7 @@ class ArrayAlgebra(Algebra):
         term = super()._shorten(term, shape)
         if not self.shortener.allowance:
             return term
-        # Only now, so that a name that the user gave to e / (1 + e) comes first.
+        # Look for known functions last, so that the user's own name for e / (1 + e) is preferred.
         if new := {x: value for x, value in self._functions(term) if x not in self.definitions}:
             self.definitions.update(new)
             term = super()._shorten(term, shape)

@@ -42,7 +42,7 @@ class TracedCall:
             inputs = tuple(shared.get(part, part) for part in x.inputs)
             new = build.share(Expr(x.value, x.op, inputs, x.params)) if x.op else x
             if x.op is astype and dtype_of(x) == dtype_of(x.inputs[0]) and x in outputs.values():
-                new = inputs[0]  # a symbol is copied where a tensor only stops being a view
+                new = inputs[0]  # drop a cast that only makes a copy
             shared[x] = build.number(x.value) if is_number(x) else new
         self.ops = [x for x in shared.values() if x.op]
         self.spelt: dict[Expr, Expr] = {}

@@ -104,7 +104,7 @@ def _relations(
     A doubted one is believed if terms then cancel.
     """
     used = [*names.values(), *(x.base for x in names.relations.values())]
-    # If y is used nowhere else, then reading a constant as -y ties it to nothing.
+    # A match such as c = -y may be chance, but is harmless if y is used nowhere else.
     sure = {k: x for k, x in names.relations.items() if x.is_telling or used.count(x.base) == 1}
     age = {name: i for i, name in enumerate(variables)}  # y is defined before not_y = 1 - y
     keys = {names[key]: key for key in names.constants if key in names.chosen}
@@ -122,7 +122,7 @@ def _solution(
     named = landmarks(forward, gradients, normalised)
     stops = {gradient: x for x, gradient in gradients.items() if x in named}
     if forward.upstream is None and forward.root not in forward.wanted:
-        del stops[gradients[forward.root]]  # it is 1
+        del stops[gradients[forward.root]]  # dloss/dloss is 1, and needs no line
     if shortener is None:
         steps = [Step(value, x, x.inputs[0], x.inputs[0]) for x, value in stops.items()]
         return Solution(forward, named, steps, {}, simplified=False)
