@@ -285,3 +285,21 @@ def test_a_jacobian_compiles(f):
     for x in np.linspace(0, 1, 27).reshape(3, 9):
         assert_allclose(compiled(x), tg.jacobian(f)(x))
     assert compiled.plain_calls == 0
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, b: ((a + b) ** 2).sum(),  # one array is the gradient of both
+        lambda a, b: ((a.reshape(40, 50) + b.reshape(40, 50)) ** 2).sum(),  # two views of one
+        lambda a, b: (a * a).sum() + (b.reshape(40, 50) ** 2).sum(),  # arrays that nothing shares
+        lambda a, b: a.sum() + b.sum(),
+    ],
+)
+def test_a_large_gradient_is_the_callers_own(f):
+    _, pullback = tg.vjp(f, np.ones(2000), np.ones(2000))
+    first, second = pullback(1.0)
+    expected = first.copy()
+    first[0] = -1
+    np.testing.assert_array_equal([second, *pullback(1.0)], [expected] * 3)
+    second[0] = -1

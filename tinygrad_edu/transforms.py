@@ -9,6 +9,7 @@ gradient then has the same structure.
 
 import contextlib
 import operator
+import sys
 from collections.abc import Callable, Container, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -54,6 +55,25 @@ def _arrays(tree: Nested) -> tuple[dict[nested.Path, Any], nested.Rebuild]:
         return rebuild([None if x is None else next(remaining) for x in leaves.values()])
 
     return {path: x for path, x in leaves.items() if x is not None}, with_nones
+
+
+def _references(array: Array) -> tuple[int, int]:
+    return sys.getrefcount(array), 0 if array.base is None else sys.getrefcount(array.base)
+
+
+def _unlocked(grads: dict[Node, Array], x: Tensor) -> bool:
+    """Make the gradient for x writable, if only `grads` can reach its memory, and say whether."""
+    if type(grads[x]) is not np.ndarray or grads[x].dtype != x.dtype or not grads[x].flags.forc:
+        return False
+    # An array that is known to be unshared, since the counts differ between versions of Python.
+    alone = {x: np.empty(1) if grads[x].base is None else np.empty(1)[:]}
+    if _references(grads[x]) != _references(alone[x]):
+        return False
+    owner = grads[x] if grads[x].base is None else grads[x].base
+    if type(owner) is not np.ndarray or not owner.flags.owndata or owner.size != x.size:
+        return False
+    owner.flags.writeable = grads[x].flags.writeable = True
+    return True
 
 
 class _Call:
@@ -131,12 +151,18 @@ class _Call:
         try:
             pull = record_rules if record else apply_rules
             grads = gradients(order, seed, wanted, pull) if order else {}
-            return [
-                self.derivative(grads[x] if x in grads else np.zeros(x.shape), x, record)
-                for x in self.variables
-            ]
+            return [self._handed_over(grads, x, record) for x in self.variables]
         finally:
             recording.reset(before)
+
+    @classmethod
+    def _handed_over(cls, grads: dict[Node, Array], x: Tensor, record: bool) -> Array:
+        """The gradient for x. A large array that nothing else refers to needs no copy."""
+        if x not in grads:
+            return cls.derivative(np.zeros(x.shape), x, record)
+        if not record and x.out.size > 1000 and _unlocked(grads, x):
+            return grads[x]
+        return cls.derivative(grads[x], x, record)
 
     def gradient(self) -> Nested:
         """The gradient of the scalar result, in the structure of the arguments."""
