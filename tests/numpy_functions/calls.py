@@ -227,6 +227,10 @@ CALLS = [
     *(["np.matvec(stack, u)", "np.vecmat(a, m)"] if hasattr(np, "matvec") else []),
     *WRITTEN.strip().splitlines(),
 ]
+# Newer NumPy refuses vectors of two elements, and warns of a `dot` with a stack on its right.
+if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
+    _RETIRED = ("np.cross(c, c[::-1])", "np.dot(a, x)", "np.dot(x.mT, stack)")
+    CALLS = [call for call in CALLS if call not in _RETIRED]
 _NAMES = {"np": np, "la": la, "special": special, "sliding_window_view": sliding_window_view}
 _NAMES |= {"HOLES": HOLES, "EYE": EYE, "SPREAD": SPREAD}
 

@@ -56,6 +56,8 @@ def rebuilt(a):
         (lambda x: np.sinc(x).sum(), np.array([0.0, 1e-9, 0.099, 0.101])),
         (lambda x: np.fmax(x, [np.nan, 0]).sum(), np.array([1.0, 2.0])),
         (lambda x: np.trace(np.sqrt(abs(x))), np.eye(2)),
+        (lambda x: np.nanmedian(x * [1, np.nan, 2]), np.array([2.0])),
+        (lambda a: la.cholesky(a).sum(), np.array([[2, 1e20], [1, 2]])),
         (lambda x: np.cumsum(np.sqrt(abs(x)))[1], np.array([1.0, 4.0, 0.0])),
     ],
 )
@@ -119,6 +121,33 @@ def test_frexp_beside_a_power_of_two():
     assert_array_equal([mantissa.numpy(), exponent], np.frexp(x))
 
 
+def test_solve_finds_a_large_singular_matrix():
+    for x in np.random.default_rng(0).normal(size=(20, 30, 29)):
+        with pytest.raises((GradientError, la.LinAlgError), match="ingular"):
+            grad(lambda a: la.solve(a, np.ones(30))[0])(x @ x.T)
+
+
+@pytest.mark.parametrize("turn", [np.asarray, np.transpose])
+def test_det_of_a_badly_scaled_singular_matrix(turn):
+    scales = np.array([[1e-10], [1], [1e10]])
+    cofactors = -3 * np.outer([1, -2, 1], [1, -2, 1]) / scales
+    assert_allclose(grad(la.det)(turn(COUNTING * scales)), turn(cofactors), 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda a: la.norm(a, -2), np.diag(np.float32([1, 1e6]))),
+        (lambda x: np.quantile(x, 0.3), np.array([0.1, 0.1])),
+        (lambda x: np.copysign(2, x), np.array([-1.0, 1.0])),
+        (lambda a: la.norm(a, 3, 0), np.ones((0, 3))),
+        (lambda a: la.eigh(a)[0], np.ones((0, 0))),
+    ],
+)
+def test_a_value_is_exactly_that_of_numpy(f, x):
+    assert_array_equal(np.asarray(f(Tensor(x))), f(x), strict=True)
+
+
 def test_a_badly_scaled_matrix_is_not_singular():
     a = np.diag([1e-20, 1e20]) @ [[2.0, 1.0], [1.0, 3.0]]
     assert_allclose(grad(lambda a: la.slogdet(a)[1])(a), la.inv(a).T)
@@ -144,6 +173,8 @@ def test_a_badly_scaled_matrix_is_not_singular():
         (lambda x: np.nanmax(x, 1)[0], [[1, np.nan], [np.nan, np.nan]], [[1, 0], [0, 0]]),
         (lambda x: np.nanmean(x, 1)[0], [[1, np.nan], [np.nan, np.nan]], [[1, 0], [0, 0]]),
         (lambda x: np.cumprod(x)[-1], [1e-200, 1e-200, 1e200], [1, 1, 0]),
+        (lambda x: np.logaddexp(np.logaddexp(x[0], x[1]), x[2]), [-np.inf, -np.inf, 0], [0, 0, 1]),
+        (la.det, np.eye(2) * 1e-160, np.eye(2) * 1e-160),
         (grad(np.sinc), 0.0, -(np.pi**2) / 3),
     ],
 )

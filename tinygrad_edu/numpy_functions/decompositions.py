@@ -58,7 +58,7 @@ _extra_vector = _without_gradient(
 
 
 def _tolerance(values: Array) -> Array:
-    largest = np.max(np.abs(values), -1, keepdims=True)
+    largest = np.max(np.abs(values), -1, keepdims=True) if values.size else values
     return ROUNDING * np.finfo(values.dtype).eps * largest
 
 

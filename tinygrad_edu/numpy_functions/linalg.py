@@ -12,6 +12,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from ..core import functions
+from ..core.buffer import values_of
 from ..core.engine import Node
 from ..core.functions import as_floats
 from ..core.tensor import Tensor
@@ -35,26 +36,24 @@ def _inverse_condition(a: Array, *others: Array, **params: Any) -> Array:
 
 def _rounding_in_det(a: Array, inverse: Array) -> Array:
     """The relative change in det(a) from rounding the elements. Scaling a row does not alter it."""
+    eps = np.finfo(inverse.dtype).eps
+    if np.vdot(a, a) * np.vdot(inverse, inverse) < (1e-5 / eps) ** 2:  # too little to matter
+        return np.zeros((*a.shape[:-2], 1, 1))
     shares = (a * inverse.mT).reshape(*a.shape[:-2], 1, a.shape[-1] ** 2)
-    return np.sqrt(shares @ shares.mT) * np.finfo(a.dtype).eps
+    return np.sqrt(shares @ shares.mT) * eps
 
 
-def _rounding_in_solution(a: Array, x: Array, y: Array, grad: Array) -> Array:
-    """The same for sum(grad * x), where a @ x = b and a.T @ y = grad."""
-    roundings = np.multiply(a, np.finfo(a.dtype).eps, dtype=float)
-    if x.ndim == 1:
-        x, y, grad = np.square([x, y, grad], dtype=float)
-        squared = y @ np.square(roundings) @ x / (x.sum() * grad.sum())
-    else:
-        x, y, grad = (np.square(z, dtype=float).sum(-1, keepdims=True) for z in (x, y, grad))
-        unit = x.sum(-2, keepdims=True) * grad.sum(-2, keepdims=True)
-        squared = y.mT @ np.square(roundings) @ x / unit
-    return np.sqrt(squared) * (squared < np.inf)  # an overflow here says nothing
+def _is_unsolvable(a: Array, b: Array, x: Array, grad: Array, y: Array) -> Array:
+    """Given a @ x = b and a.T @ y = grad. Only if x or y is huge is it worth inverting a."""
+    limit = 1 / (np.vdot(a, a) * np.finfo(x.dtype).eps)
+    if np.vdot(x, x) < limit * np.vdot(b, b) and np.vdot(y, y) < limit * np.vdot(grad, grad):
+        return np.False_
+    return is_singular(a, inverse_or_nan(a)).any()
 
 
 # LAPACK refuses a matrix only if it meets an exact zero. These find the ones that rounding hides.
 is_singular = Op("is_singular", lambda *xs: _rounding_in_det(*xs) > 0.1, vjps=None)
-is_unsolvable = Op("is_unsolvable", lambda *xs: _rounding_in_solution(*xs) > 0.1, vjps=None)
+is_unsolvable = Op("is_unsolvable", _is_unsolvable, vjps=None)
 is_well_conditioned = Op("is_well_conditioned", lambda *xs: _rounding_in_det(*xs) < 1e-4, vjps=None)
 sign_of_det = Op("sign_of_det", lambda a: np.linalg.slogdet(a)[0], vjps=None)
 
@@ -81,19 +80,26 @@ def _solve_backward(grad: Array, out: Array, a: Array, b: Array) -> list[Array]:
         for_b = _solve(a.mT, grad)
     except LinAlgError:
         for_b = grad * np.nan
-    for_b = nan_where(is_unsolvable(a, out, for_b, grad), for_b)
+    for_b = nan_where(is_unsolvable(a, b, out, grad, for_b), for_b)
     return [-for_b[:, None] * out if b.ndim == 1 else -for_b @ out.mT, for_b]
 
 
-def _logabsdet_rule(grad: Array, out: Array, a: Array) -> Array:
+def _slogdet_rule(grad: Array, out: Array, a: Array) -> Array:
     inverse = inverse_or_nan(a)
-    return _for_each_matrix(grad) * nan_where(is_singular(a, inverse), inverse).mT
+    return _for_each_matrix(grad[1]) * nan_where(is_singular(a, inverse), inverse).mT
+
+
+def _exponents(a: Array, axis: int) -> Array:
+    """The power of two that is nearest to the length of each row or column."""
+    lengths = functions.norm(a, None, axis, keepdims=True)
+    return np.rint(np.log2(np.where(lengths > 0, lengths, 1))).astype(np.intc)
 
 
 def _cofactors(a: Array, determinant: Array) -> Array:
     """The derivative of the determinant, which exists for a singular matrix too."""
     n, inverse = a.shape[-1], inverse_or_nan(a)
-    is_regular = (determinant != 0).all() and is_well_conditioned(a, inverse).all()
+    has_digits = np.abs(determinant) >= np.finfo(inverse.dtype).tiny
+    is_regular = has_digits.all() and is_well_conditioned(a, inverse).all()
     if is_regular or not np.all(np.isfinite(a)):
         return _for_each_matrix(determinant) * inverse.mT
     others = ~np.eye(n, dtype=bool)
@@ -102,9 +108,14 @@ def _cofactors(a: Array, determinant: Array) -> Array:
         rest = np.nonzero(others)[1].reshape(n, n - 1)
         signs = (-1) ** np.add.outer(np.arange(n), np.arange(n))
         return det(a[..., rest[:, None, :, None], rest[None, :, None, :]]) * signs.astype(a.dtype)
-    u, s, vh = svd(a, full_matrices=False)
+    # The SVD would lose a small row or column beside a large one, so scale them all alike.
+    rows = _exponents(values_of(a), -1)
+    columns = _exponents(np.ldexp(values_of(a), -rows), -2)
+    u, s, vh = svd(np.ldexp(a, -rows - columns), full_matrices=False)
     products = functions.prod(where(others, s[..., None, :], 1), -1)
-    return _for_each_matrix(sign_of_det(u @ vh)) * (u * products[..., None, :]) @ vh
+    scaled = _for_each_matrix(sign_of_det(u @ vh)) * (u * products[..., None, :]) @ vh
+    total = np.sum(rows + columns.mT, -2, keepdims=True)
+    return np.ldexp(scaled, total - rows - columns)
 
 
 INVERTIBLE = {
@@ -129,11 +140,11 @@ _solve: Op = primitive(
     shapes="(n,n),(n,k)",
     **INVERTIBLE,
 )
-logabsdet = primitive(
+_slogdet = primitive(
     "slogdet",
-    lambda a: np.linalg.slogdet(a)[1],
-    _logabsdet_rule,
-    doc="log(abs(det(a))), without overflow. Its derivative is inv(a).T.",
+    lambda a: np.array(np.linalg.slogdet(a)),
+    _slogdet_rule,
+    doc="The sign of det(a), on top of log(abs(det(a))). The derivative of that is inv(a).T.",
     shapes="(n,n)",
     **INVERTIBLE,
 )
@@ -155,7 +166,10 @@ class SlogdetResult(NamedTuple):
     logabsdet: Array
 
 
-implements(np.linalg.slogdet)(lambda a: SlogdetResult(sign_of_det(a), logabsdet(a)))
+@implements(np.linalg.slogdet)
+def slogdet(a: Array) -> SlogdetResult:
+    stacked = _slogdet(a)
+    return SlogdetResult(values_of(stacked)[0].copy(), stacked[1])
 
 
 @implements(np.linalg.solve)
@@ -169,7 +183,8 @@ def _cholesky_rule(grad: Array, out: Array, a: Array) -> Array:
     half = (np.tri(a.shape[-1]) - np.eye(a.shape[-1]) / 2).astype(out.dtype)
     inverse = inverse_or_nan(out)
     both = inverse.mT @ (out.mT @ grad * half) @ inverse
-    return nan_where(is_singular(a, inverse.mT @ inverse), (both + both.mT) * half)
+    symmetric = where(half > 0, a, a.mT)  # the other triangle may hold anything
+    return nan_where(is_singular(symmetric, inverse.mT @ inverse), (both + both.mT) * half)
 
 
 _cholesky = primitive(

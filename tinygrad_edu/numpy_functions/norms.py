@@ -18,7 +18,7 @@ from .registry import implements
 def _of_vectors(x: Array, order: Any, axes: Shape) -> Array:
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order '{order}' for vectors")
-    if order == 2:
+    if order == 2 or (order > 0 and not x.size):
         return functions.norm(x, None, axes)
     if order == 0:  # a count, whose slope is 0
         return functions.sum(where(False, x, x != 0), axes)
@@ -41,7 +41,8 @@ def _of_matrices(x: Array, order: Any, axes: Shape) -> Array:
     x = with_last_axes(x, *axes)
     if order in (2, -2, "nuc"):
         sizes = svdvals(x)
-        sizes = where(is_zero(sizes), 0, sizes)  # as with abs, the slope at 0 is taken as 0
+        # As with abs, the slope at 0 is taken as 0.
+        sizes = where(is_zero(sizes), values_of(sizes), sizes)
     elif order in (1, -1, np.inf, -np.inf):
         sizes = functions.sum(absolute(x), -2 if abs(order) == 1 else -1)
     else:

@@ -10,34 +10,17 @@ from ..core import functions
 from ..core.functions import as_array, as_floats, axes_of
 from ..ops.elementwise import where
 from ..ops.op import Array
-from ..ops.structure import Slot, reshape, scatter_add
-from .rearranging import index_along, moveaxis, take_along_axis, with_axis, with_last_axes
-from .registry import implements, primitive
-
-
-def _unsort(grad: Array, out: Array, x: Array, axis: int) -> Array:
-    sources = index_along(x.shape, np.argsort(x, axis), axis % x.ndim)
-    return scatter_add(grad, *sources, key=(Slot.ARRAY,) * x.ndim, shape=x.shape)
-
-
-_sort = primitive(
-    "sort",
-    np.sort,
-    _unsort,
-    doc="The elements in order. Its derivative sends each gradient to where its element was.",
-    fresh=True,
-    tame=True,
-    shapes="axis",
-    kink=lambda x, axis: np.diff(np.sort(x, axis), axis=axis),
-    note="Equal elements are taken in the order that argsort gives.",
-)
+from ..ops.structure import reshape
+from .rearranging import moveaxis, take_along_axis, with_axis, with_last_axes
+from .registry import implements
 
 
 @implements(np.sort)
 def sort(x: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    np.sort([], kind=kind, stable=stable)  # for its errors: every kind gives the same values
+    if kind is not None:
+        np.sort([], kind=kind, stable=stable)  # for its errors: every kind gives the same values
     x, axis = with_axis(x, axis)
-    return _sort(x, axis=axis)
+    return take_along_axis(x, np.argsort(x, axis), axis)
 
 
 @implements(np.partition)
@@ -45,7 +28,7 @@ def partition(x: Array, kth: Any, axis: int | None = -1) -> Array:
     """NumPy leaves the order on either side of `kth` open, and sorted is one such order."""
     x, axis = with_axis(x, axis)
     np.partition(np.zeros(x.shape[axis]), kth)  # for its errors
-    return _sort(x, axis=axis)
+    return sort(x, axis)
 
 
 def _order_statistic(x: Array, q: Array, axis: Any, keepdims: bool, skip_nan: bool) -> Array:
@@ -55,7 +38,7 @@ def _order_statistic(x: Array, q: Array, axis: Any, keepdims: bool, skip_nan: bo
     n = math.prod(x.shape[i] for i in axes)
     if not n:
         raise ValueError("an empty array has no median or quantiles")
-    rows = _sort(reshape(with_last_axes(x, *axes), shape=(*kept, n)), axis=len(kept))
+    rows = sort(reshape(with_last_axes(x, *axes), shape=(*kept, n)))
     if skip_nan:  # NaN sorts last
         last = np.maximum(np.sum(~np.isnan(rows), -1, keepdims=True) - 1, 0)
         position = last * q.reshape(-1)
@@ -65,7 +48,9 @@ def _order_statistic(x: Array, q: Array, axis: Any, keepdims: bool, skip_nan: bo
         take_along_axis(rows, rounded(position).astype(np.intp)) for rounded in (np.floor, np.ceil)
     )
     share = (position - np.floor(position)).astype(x.dtype)
-    result = low * (1 - share) + where(share == 0, 0, high) * share
+    result = low * (1 - share) + where(share == 0, 0, high) * share  # this form allows infinities
+    # Between equal values it must not round, or `x >= quantile` would drop them.
+    result = where((low == high) & np.isfinite(low), low + (high - low) * share, result)
     shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape)) if keepdims else kept
     return reshape(moveaxis(result, -1, 0), shape=q.shape + shape)
 

@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from .. import nested
 from ..core import functions
 from ..core.buffer import values_of
-from ..core.functions import as_array, as_floats, axes_of, index, shape_only
+from ..core.functions import as_array, as_floats, axes_of, shape_only
 from ..ops import reductions
 from ..ops.elementwise import where
 from ..ops.op import Array, Op, Shape
@@ -116,14 +116,6 @@ def compress(condition: Array, a: Array, axis: int | None = None) -> Array:
 implements(np.extract)(lambda condition, arr: compress(flat(as_array(condition)), arr))
 
 
-def index_along(shape: Shape, indices: Array, axis: int) -> list[Array]:
-    """The index arrays that take `indices` along one axis, and keep their place on the others."""
-    return [
-        indices if i == axis else np.arange(n).reshape(n, *[1] * (len(shape) - i - 1))
-        for i, n in enumerate(shape)
-    ]
-
-
 @implements(np.take_along_axis)
 def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
     (x, axis), indices = with_axis(x, axis), as_array(indices)
@@ -131,7 +123,11 @@ def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
         raise IndexError("`indices` must be an integer array")
     if indices.ndim != x.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    return index(x, tuple(index_along(x.shape, indices, axis)))
+    key = [  # on every other axis, an element keeps its place
+        indices if i == axis else np.arange(n).reshape(n, *[1] * (x.ndim - i - 1))
+        for i, n in enumerate(x.shape)
+    ]
+    return gather(x, *key, key=(Slot.ARRAY,) * x.ndim)
 
 
 def _sum_of_repeats(grad: Array, out: Array, x: Array, repeats: int, axis: int) -> Array:

@@ -114,19 +114,27 @@ ufunc(
     note="It jumps where a is 0 and b is negative; the slope is the same on both sides.",
     cure="The point (0, 0) has no angle. Drop it with where.",
 )
+
+
+def _lead(a: Array, b: Array) -> Array:
+    """a - b, but 0 for equal infinities, such as the logarithms of two probabilities of 0."""
+    lead = a - b
+    return where(np.isinf(a) & (a == b), 0, lead) if np.isnan(lead).any() else lead
+
+
 # exp(a - out) is the same on paper, but loses every digit when a is large.
 ufunc(
     np.logaddexp,
     "sigmoid(a - b) for a, and sigmoid(b - a) for b",
-    lambda grad, out, a, b: grad * sigmoid(a - b),
-    lambda grad, out, a, b: grad * sigmoid(b - a),
+    lambda grad, out, a, b: grad * sigmoid(_lead(a, b)),
+    lambda grad, out, a, b: grad * sigmoid(_lead(b, a)),
     tame=True,
 )
 ufunc(
     np.logaddexp2,
     "2**a / (2**a + 2**b) for a, and likewise for b",
-    lambda grad, out, a, b: grad * sigmoid((a - b) * LOG_2),
-    lambda grad, out, a, b: grad * sigmoid((b - a) * LOG_2),
+    lambda grad, out, a, b: grad * sigmoid(_lead(a, b) * LOG_2),
+    lambda grad, out, a, b: grad * sigmoid(_lead(b, a) * LOG_2),
     tame=True,
 )
 
@@ -185,7 +193,7 @@ implements(np.sinc)(lambda x: _sinc(x))
 
 
 def _cast(x: Array, dtype: np.dtype[Any]) -> Array:
-    return x if getattr(x, "dtype", None) == dtype else astype(x, dtype=dtype)
+    return x if x.dtype == dtype else astype(x, dtype=dtype)
 
 
 def _in_floats(x: Array) -> Array:
@@ -211,7 +219,7 @@ def float_power(a: Array, b: Array) -> Array:
 @implements(np.copysign)
 def copysign(a: Array, b: Array) -> Array:
     dtype = np.copysign(values_of(a), values_of(b)).dtype
-    size = absolute(_cast(a, dtype))
+    size = absolute(_cast(as_array(a), dtype))
     return where(np.signbit(b), -size, size)
 
 
