@@ -12,6 +12,7 @@ from scipy import special
 
 import tinygrad_edu as tg
 from tinygrad_edu import GradientError, Tensor, grad
+from tinygrad_edu.core.origin import calls_of
 from tinygrad_edu.jit import jit
 from tinygrad_edu.ops import TABLE
 
@@ -139,6 +140,7 @@ def test_det_of_a_badly_scaled_singular_matrix(turn):
     [
         (lambda a: la.norm(a, -2), np.diag(np.float32([1, 1e6]))),
         (lambda x: np.quantile(x, 0.3), np.array([0.1, 0.1])),
+        (lambda x: np.interp(x, [0, 1, 2], [-np.inf, 1, np.inf]), np.arange(-1, 3, 0.5)),
         (lambda x: np.copysign(2, x), np.array([-1.0, 1.0])),
         (lambda a: la.norm(a, 3, 0), np.ones((0, 3))),
         (lambda a: la.eigh(a)[0], np.ones((0, 0))),
@@ -217,6 +219,12 @@ def test_large_products_go_through_matmul(subscripts):
 def test_what_is_not_honoured_is_an_error(f, message):
     with pytest.raises(TypeError, match=message):
         f(Tensor([1.0, 2.0, 3.0], requires_grad=True))
+
+
+def test_a_change_of_shape_has_the_name_that_was_called():
+    x = Tensor([[1.0, 2.0]], requires_grad=True)
+    results = np.squeeze(x), np.expand_dims(x, 0), np.swapaxes(x, 0, 1)
+    assert [calls_of(y.origin)[0].name for y in results] == ["squeeze", "expand_dims", "swapaxes"]
 
 
 def test_what_has_no_slope_is_a_plain_array():

@@ -255,13 +255,13 @@ def shape_only(x: object) -> Array:
     return np.broadcast_to(0, as_array(x).shape)
 
 
-@public
+@composite
 def squeeze(x: T, axis: Axis = None) -> T:
     """x without the given axes of length 1, or without all such."""
     return reshape(x, shape_only(x).squeeze(axis).shape)
 
 
-@public
+@composite
 def expand_dims(x: T, axis: int | Shape) -> T:
     """x with a new axis of length 1 at each given position."""
     return reshape(x, np.expand_dims(shape_only(x), axis).shape)
@@ -284,7 +284,7 @@ def transpose(x: T, *order: Lengths | None, axes: Lengths | None = None) -> T:
     return structure.transpose(array, axes=normalize_axis_tuple(given, array.ndim))
 
 
-@public
+@composite
 def swapaxes(x: T, axis1: int, axis2: int) -> T:
     """x with two axes exchanged."""
     array = as_array(x)

@@ -31,6 +31,7 @@ def partition(x: Array, kth: Any, axis: int | None = -1) -> Array:
     return sort(x, axis)
 
 
+@np.errstate(invalid="ignore")
 def _order_statistic(x: Array, q: Array, axis: Any, keepdims: bool, skip_nan: bool) -> Array:
     """The quantiles q, by linear interpolation between the two nearest of the sorted values."""
     x, axes = as_floats(x), axes_of(as_array(x), axis)

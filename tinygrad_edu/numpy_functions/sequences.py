@@ -238,6 +238,7 @@ def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
 
 
 @implements(np.interp)
+@np.errstate(invalid="ignore")
 def interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None) -> Array:
     x, xp, fp = map(in_float64, (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
@@ -249,6 +250,9 @@ def interp(x: Array, xp: Array, fp: Array, left: Array = None, right: Array = No
     width = pick(xp, 0, j) - start
     is_jump = width == 0  # the last two knots coincide, or there is only one
     inside = where(is_jump, high, (high - low) / where(is_jump, 1, width) * (x - start) + low)
+    if not np.all(np.isfinite(fp)):  # as in a table of logarithms; the line above gives NaN there
+        limit = where(x == start, low, where(x == pick(xp, 0, j), high, low + high))
+        inside = where(np.isnan(inside) & ~np.isnan(x), limit, inside)
     below = where(x < knots[0], fp[0] if left is None else left, inside)
     return where(x > knots[-1], fp[-1] if right is None else right, below)
 
